@@ -1,0 +1,3 @@
+from finevox.cli import main
+
+main()

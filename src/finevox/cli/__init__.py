@@ -1,0 +1,33 @@
+"""The `finevox` command. Each subcommand imports what it needs when it runs."""
+
+import logging
+import sys
+from collections.abc import Sequence
+
+from cyclopts import App, Parameter
+
+from finevox.cli.console import MessageHandler, messages
+from finevox.errors import FinevoxError
+
+app = App(
+    name="finevox",
+    help="Train small, fast 3D segmentation models on CT and MR, and segment scans with them.",
+    default_parameter=Parameter(negative=()),
+    result_action="return_value",
+)
+for _command in ():
+    app.command(_command)
+
+
+def main(arguments: Sequence[str] | None = None) -> None:
+    log = logging.getLogger("finevox")
+    handler = MessageHandler()
+    log.addHandler(handler)
+    log.setLevel(logging.INFO)
+    try:
+        app(arguments)
+    except FinevoxError as error:
+        messages.print(f"Error: {error}", style="red")
+        sys.exit(1)
+    finally:
+        log.removeHandler(handler)

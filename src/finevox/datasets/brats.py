@@ -1,0 +1,47 @@
+"""BraTS as downloaded: a folder for each case, in the naming up to 2021 or that from 2023."""
+
+from pathlib import Path
+
+from finevox import io
+from finevox.datasets.case import Case, Dataset
+from finevox.datasets.channels import channel_key, split_channel
+from finevox.targets import Target
+
+CHANNEL_NAMES = ("FLAIR", "T1", "T1ce", "T2")
+# Deep enough for the cases under an archive's own folder and HGG or LGG.
+_FOLDER_PATTERNS = ("*", "*/*", "*/*/*", "*/*/*/*")
+
+
+def open_brats(root: Path) -> Dataset | None:
+    folders: dict[Path, dict[str, Path]] = {}
+    for path in sorted(path for pattern in _FOLDER_PATTERNS for path in root.glob(pattern)):
+        if io.is_volume_file(path) and path.is_file():
+            folders.setdefault(path.parent, {})[split_channel(path)[1]] = path
+    keys = [channel_key(name) for name in CHANNEL_NAMES]
+    if not any(files.keys() >= {*keys, "seg"} for files in folders.values()):
+        return None
+    labelled = {folder: files for folder, files in folders.items() if files.keys() & set(keys)}
+    values = {enhancing_value(files["seg"]) for files in labelled.values() if "seg" in files}
+    enhancing = min(values)
+    cases = tuple(
+        Case(
+            folder.resolve().name,
+            tuple(files.get(key, folder / f"{folder.name}_{key}.nii.gz") for key in keys),
+            files.get("seg"),
+            relabel={4: 3} if "seg" in files and enhancing_value(files["seg"]) != enhancing else {},
+        )
+        for folder, files in labelled.items()
+    )
+    return Dataset(root, "BraTS", cases, CHANNEL_NAMES, "MR", *brats_labels(enhancing))
+
+
+def enhancing_value(label: Path) -> int:
+    """Enhancing tumour is 4 in `case_seg` files (up to 2021) and 3 in `case-seg` files."""
+    return 3 if io.case_name(label).lower().endswith("-seg") else 4
+
+
+def brats_labels(enhancing: int) -> tuple[dict[int, str], tuple[Target, ...]]:
+    """BraTS's label names, and its regions: whole tumour, tumour core and enhancing tumour."""
+    names = {1: "necrosis", 2: "oedema", enhancing: "enhancing tumour"}
+    regions = {"WT": (1, 2, enhancing), "TC": (1, enhancing), "ET": (enhancing,)}
+    return names, tuple(Target(*region) for region in regions.items())
