@@ -1,4 +1,4 @@
-"""Writing files so that a crash leaves either the old one or the whole new one."""
+"""Reading text, and writing files so that a crash leaves the old one or the whole new one."""
 
 import os
 import uuid
@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
-from finevox.errors import OutputError
+from finevox.errors import InputError, OutputError
 
 PathLike = str | os.PathLike[str]
 
@@ -24,6 +24,15 @@ def atomic_path(path: Path) -> Iterator[Path]:
     finally:
         with suppress(OSError):
             partial.unlink()
+
+
+def read_text(path: Path) -> str:
+    try:
+        return path.read_text(encoding="utf-8-sig")
+    except OSError as error:
+        raise InputError(f"{path}: cannot be read ({error.strerror}).") from error
+    except UnicodeDecodeError as error:
+        raise InputError(f"{path}: is not UTF-8 text. Save it again as UTF-8.") from error
 
 
 def write_text(path: Path, text: str) -> None:

@@ -70,6 +70,12 @@ class Reorientation:
         """The change after which the axes run most nearly to the right, front and head."""
         return cls.between(affine, np.eye(4))
 
+    @classmethod
+    def to_memory_order(cls, array: Array) -> "Reorientation":
+        """The change after which `array` is walked fastest: forwards, and last axis innermost."""
+        order = tuple(sorted(range(3), key=lambda axis: -abs(array.strides[axis])))
+        return cls(order, tuple(array.strides[axis] < 0 for axis in order))
+
     def inverse(self) -> "Reorientation":
         order = tuple(self.order.index(axis) for axis in range(3))
         return Reorientation(order, tuple(self.flips[axis] for axis in order))

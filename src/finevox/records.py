@@ -1,11 +1,14 @@
 """Validated records, and reading them from JSON with errors that name the wrong field."""
 
+from collections.abc import Iterator
+from difflib import get_close_matches
 from pathlib import Path
 from typing import TypeVar
 
 from pydantic import BaseModel, ConfigDict, TypeAdapter, ValidationError
 
 from finevox.errors import InputError
+from finevox.files import read_text
 
 T = TypeVar("T")
 
@@ -24,15 +27,26 @@ def parse_record(text: str, kind: type[T], name: str) -> T:
 
 
 def read_record(path: Path, kind: type[T]) -> T:
-    try:
-        text = path.read_text(encoding="utf-8-sig")
-    except (OSError, UnicodeDecodeError) as error:
-        raise InputError(f"{path}: cannot be read as UTF-8 text ({error}).") from error
-    return parse_record(text, kind, str(path))
+    return parse_record(read_text(path), kind, str(path))
 
 
-def describe_invalid(error: ValidationError) -> str:
-    return "; ".join(
-        ": ".join(filter(None, [".".join(map(str, each["loc"])), each["msg"]]))
-        for each in error.errors()[:3]
-    )
+def describe_invalid(error: ValidationError, kind: type[BaseModel] | None = None) -> str:
+    """The first few faults. Given the record's `kind`, an unknown key gets the nearest known one."""
+    faults = []
+    for fault in error.errors()[:3]:
+        place = ".".join(map(str, fault["loc"]))
+        if kind and fault["type"] == "extra_forbidden":
+            keys = {key.rpartition(".")[2]: key for key in _keys(kind)}
+            nearest = get_close_matches(str(fault["loc"][-1]).lower(), keys, n=1)
+            hint = f" (did you mean '{keys[nearest[0]]}'?)" if nearest else ""
+            faults.append(f"unknown key '{place}'{hint}")
+        else:
+            faults.append(f"{place}: {fault['msg']}" if place else fault["msg"])
+    return "; ".join(faults)
+
+
+def _keys(kind: type[BaseModel]) -> Iterator[str]:
+    for name, field in kind.model_fields.items():
+        yield name
+        if isinstance(field.default, BaseModel):
+            yield from (f"{name}.{key}" for key in _keys(type(field.default)))

@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 
-from finevox.errors import InputError
+from finevox.errors import InputError, unknown_name
 
 
 @dataclass(frozen=True)
@@ -33,9 +33,20 @@ class Target:
         return cls(name.strip(), tuple(int(value) for value in values.split(",")))
 
 
-def parse_targets(targets: Iterable[Target | str]) -> tuple[Target, ...]:
-    """Targets from a user's list, whose names must differ."""
-    parsed = tuple(Target.parse(each) if isinstance(each, str) else each for each in targets)
+def parse_targets(
+    targets: Iterable[Target | str], known: Iterable[Target] = ()
+) -> tuple[Target, ...]:
+    """Targets from a user's list, whose names must differ. A bare name picks a `known` one."""
+    by_key = {name_key(target.name): target for target in known}
+
+    def parse(text: str) -> Target:
+        if "=" in text or not by_key:
+            return Target.parse(text)
+        if name_key(text) not in by_key:
+            raise unknown_name("target", text, (target.name for target in by_key.values()))
+        return by_key[name_key(text)]
+
+    parsed = tuple(parse(each) if isinstance(each, str) else each for each in targets)
     names = [name_key(target.name) for target in parsed]
     for target in parsed:
         if names.count(name_key(target.name)) > 1:

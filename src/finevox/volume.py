@@ -1,6 +1,6 @@
 """`Volume`: voxels, their place in the world, and what is known about them."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import KW_ONLY, dataclass, field, replace
 from pathlib import Path
 
@@ -10,17 +10,21 @@ from finevox.errors import InputError
 from finevox.geometry import Array, Grid, Reorientation, check_affine
 from finevox.targets import Target, targets_of_labels
 
+Colour = tuple[int, int, int]
+
 
 @dataclass(frozen=True)
 class Source:
     """Where a volume, or the scan behind a mask, was read from.
 
     `header` belongs to the format's own reader and writer. It may hold patient identifiers.
+    `files` are any others that were read, which must not be overwritten either.
     """
 
     path: Path
     format: str
     header: object = field(default=None, repr=False)
+    files: tuple[Path, ...] = field(default=(), repr=False)
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -33,6 +37,7 @@ class Volume:
         modality: "CT", "MR" or another DICOM modality, where known.
         channel_names: One name for each channel, where known.
         label_names: For a mask, the name of each label value, where known.
+        label_colours: Likewise red, green and blue, from 0 to 255.
         targets: For a mask, its structures; by default one for each label name.
         source: The file or series that it came from.
     """
@@ -43,6 +48,7 @@ class Volume:
     modality: str | None = None
     channel_names: tuple[str, ...] = ()
     label_names: Mapping[int, str] = field(default_factory=dict)
+    label_colours: Mapping[int, Colour] = field(default_factory=dict)
     targets: tuple[Target, ...] = ()
     source: Source | None = None
 
@@ -91,6 +97,10 @@ class Volume:
         affine = change.apply_to_grid(self.grid).affine
         return replace(self, array=change.apply(self.array), affine=affine)
 
+    def in_memory_order(self) -> "Volume":
+        """The same volume, on the axes along which its array is walked fastest."""
+        return self.reoriented(Reorientation.to_memory_order(self.array))
+
     def aligned_to(self, other: "Volume") -> "Volume":
         """This volume in the axis order of `other`, whose voxels it must share."""
         turned = self.reoriented(Reorientation.between(self.affine, other.affine))
@@ -102,6 +112,19 @@ class Volume:
                 "together, and export both on one grid."
             )
         return replace(turned, affine=other.affine)
+
+    def padded_to(self, other: "Volume") -> "Volume":
+        """This mask, if it covers a part of the grid of `other`, filled out with background."""
+        turned = self.reoriented(Reorientation.between(self.affine, other.affine))
+        before = np.rint(np.linalg.solve(other.affine, turned.affine)[:3, 3]).astype(int)
+        after = other.grid.shape - before - turned.grid.shape
+        if min(*before, *after) < 0:
+            return self
+        affine = turned.affine.copy()
+        affine[:3, 3] -= affine[:3, :3] @ before
+        return replace(
+            turned, array=np.pad(turned.array, np.transpose([before, after])), affine=affine
+        )
 
     def as_mask(self) -> "Volume":
         """This volume with integer voxels; raises if it is no label map."""
@@ -142,3 +165,12 @@ def label_values(array: Array) -> list[int]:
     # Labels come in long runs, so the starts of the runs hold every value.
     starts = np.append(flat[1:][flat[1:] != flat[:-1]], flat[0])
     return [int(value) for value in np.unique(starts) if value != 0]
+
+
+def holds(labels: Array, values: Iterable[int]) -> Array:
+    """`np.isin` for a few values: faster, and it keeps the memory order."""
+    first, *others = values
+    inside = labels == first
+    for value in others:
+        inside |= labels == value
+    return inside

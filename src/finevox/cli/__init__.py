@@ -6,6 +6,7 @@ from collections.abc import Sequence
 
 from cyclopts import App, Parameter
 
+from finevox.cli import compare, convert, demo, evaluate, inspect, predict, recipe, refine, train
 from finevox.cli.console import MessageHandler, messages
 from finevox.errors import FinevoxError
 
@@ -13,10 +14,23 @@ app = App(
     name="finevox",
     help="Train small, fast 3D segmentation models on CT and MR, and segment scans with them.",
     default_parameter=Parameter(negative=()),
+    suppress_keyboard_interrupt=False,
     result_action="return_value",
 )
-for _command in ():
-    app.command(_command)
+for _place, _command in enumerate(
+    (
+        demo.demo,
+        predict.predict,
+        train.train,
+        evaluate.evaluate,
+        refine.refine,
+        compare.compare,
+        inspect.inspect,
+        convert.convert,
+        recipe.recipe,
+    )
+):
+    app.command(_command, sort_key=_place)
 
 
 def main(arguments: Sequence[str] | None = None) -> None:
@@ -29,5 +43,8 @@ def main(arguments: Sequence[str] | None = None) -> None:
     except FinevoxError as error:
         messages.print(f"Error: {error}", style="red")
         sys.exit(1)
+    except KeyboardInterrupt:
+        messages.print("Interrupted. The same command resumes a training run.")
+        sys.exit(130)
     finally:
         log.removeHandler(handler)

@@ -4,7 +4,8 @@ from pathlib import Path
 
 from finevox import io
 from finevox.datasets.case import Case, Dataset
-from finevox.datasets.channels import channel_key, split_channel
+from finevox.io import ReadOptions
+from finevox.io.channels import channel_key, split_channel
 from finevox.targets import Target
 
 CHANNEL_NAMES = ("FLAIR", "T1", "T1ce", "T2")
@@ -12,7 +13,7 @@ CHANNEL_NAMES = ("FLAIR", "T1", "T1ce", "T2")
 _FOLDER_PATTERNS = ("*", "*/*", "*/*/*", "*/*/*/*")
 
 
-def open_brats(root: Path) -> Dataset | None:
+def open_brats(root: Path, options: ReadOptions) -> Dataset | None:
     folders: dict[Path, dict[str, Path]] = {}
     for path in sorted(path for pattern in _FOLDER_PATTERNS for path in root.glob(pattern)):
         if io.is_volume_file(path) and path.is_file():
@@ -28,6 +29,8 @@ def open_brats(root: Path) -> Dataset | None:
             folder.resolve().name,
             tuple(files.get(key, folder / f"{folder.name}_{key}.nii.gz") for key in keys),
             files.get("seg"),
+            options=options,
+            stratum=folder.parent.name,
             relabel={4: 3} if "seg" in files and enhancing_value(files["seg"]) != enhancing else {},
         )
         for folder, files in labelled.items()

@@ -6,11 +6,15 @@ from pathlib import Path
 
 import numpy as np
 
-from finevox import io
+from finevox.datasets.sparse import mark_unlabelled_slices
 from finevox.errors import InputError
-from finevox.resampling import resample
+from finevox.io import Reader, ReadOptions
+from finevox.io.channels import stack_channels
+from finevox.io.tree import Node
 from finevox.targets import Target
 from finevox.volume import Volume
+
+SPLITS_NAME = "splits_final.json"
 
 
 @dataclass(frozen=True)
@@ -20,6 +24,8 @@ class Case:
     Attributes:
         images: One path for each channel, or one path that holds all channels.
         patient: Cases of one patient stay on one side of a split.
+        stratum: A kind of case, such as a tumour grade, that splits spread evenly.
+        sparse: Slices without any label count as unlabelled, and get `ignore_label`.
         relabel: Stored label values that stand for others in this dataset.
     """
 
@@ -30,8 +36,12 @@ class Case:
     modality: str | None = None
     label_names: Mapping[int, str] = field(default_factory=dict)
     targets: tuple[Target, ...] = ()
+    ignore_label: int | None = None
+    sparse: bool = False
     patient: str | None = None
+    stratum: str = ""
     relabel: Mapping[int, int] = field(default_factory=dict)
+    options: ReadOptions = field(default_factory=ReadOptions)
 
     @property
     def paths(self) -> tuple[Path, ...]:
@@ -39,33 +49,33 @@ class Case:
 
     def read_image(self) -> Volume:
         """All channels, on the grid of the first."""
-        for name, path in zip(self.channel_names, self.images, strict=False):
-            if not path.exists():
+        for name, path in zip(self.channel_names or ("image",), self.images, strict=False):
+            if not Node.find(path):
                 raise InputError(f"{self.name}: channel {name} is missing (expected {path}).")
-        first, *others = (io.read(path).require_finite() for path in self.images)
-        if others:
-            parts = [first, *(resample(other, first.grid) for other in others)]
-            channels = [channel.T for part in parts for channel in part.channel_arrays]
-            first = replace(first, array=np.stack(channels).T, channel_names=())
-        if self.channel_names and first.channels != len(self.channel_names):
+        reader = Reader(replace(self.options, structures=()))
+        scan = stack_channels([reader.read(path) for path in self.images])
+        is_named = len(self.images) == 1 and scan.channels > 1 and scan.channel_names
+        if self.channel_names and not is_named and scan.channels != len(self.channel_names):
             raise InputError(
-                f"{first.name}: has {first.channels} channel(s), expected "
+                f"{scan.name}: has {scan.channels} channel(s), expected "
                 f"{len(self.channel_names)}: {', '.join(self.channel_names)}."
             )
         return replace(
-            first,
-            channel_names=first.channel_names or self.channel_names,
-            modality=first.modality or self.modality,
+            scan,
+            channel_names=scan.channel_names if is_named else self.channel_names,
+            modality=scan.modality or self.modality,
         )
 
     def read_label(self, image: Volume | None = None) -> Volume:
-        """The label map, in the axis order of `image` if that is given."""
+        """The label map, on the grid of `image` if that is given."""
         if self.label is None:
             raise InputError(f"{self.name}: has no label file.")
-        mask = io.read(self.label).as_mask()
+        mask = Reader(self.options, image, is_mask=True).read(self.label).as_mask()
         for stored, meant in self.relabel.items():
             mask = replace(mask, array=np.where(mask.array == stored, meant, mask.array))
-        if self.label_names or self.targets:
+        if self.sparse and self.ignore_label is not None:
+            mask = replace(mask, array=mark_unlabelled_slices(mask.array, self.ignore_label))
+        if self.targets:
             mask = replace(mask, label_names=self.label_names, targets=self.targets)
         return mask if image is None else mask.aligned_to(image)
 
@@ -91,7 +101,7 @@ class Dataset:
 
     def __post_init__(self) -> None:
         if not self.cases:
-            raise InputError(f"{self.root}: holds no labelled cases ({self.layout} layout).")
+            raise InputError(f"{self.root}: holds no cases ({self.layout} layout).")
         seen: dict[str, Case] = {}
         for case in self.cases:
             if seen.setdefault(case.name, case) is not case:
@@ -106,7 +116,13 @@ class Dataset:
                 modality=self.modality,
                 label_names=self.label_names,
                 targets=self.targets,
+                ignore_label=self.ignore_label,
             )
             for case in self.cases
         )
         object.__setattr__(self, "cases", described)
+
+    @property
+    def splits_path(self) -> Path:
+        """Where the dataset's own folds would be."""
+        return (self.root if self.root.is_dir() else self.root.parent) / SPLITS_NAME

@@ -1,6 +1,7 @@
 """The Decathlon's and nnU-Net's layouts, which a `dataset.json` describes."""
 
 import re
+from dataclasses import replace
 from pathlib import Path
 
 from pydantic import AliasChoices, BaseModel, Field
@@ -8,12 +9,13 @@ from pydantic import AliasChoices, BaseModel, Field
 from finevox import io
 from finevox.datasets.case import Case, Dataset
 from finevox.errors import InputError
+from finevox.io import ReadOptions
+from finevox.io.channels import modality_of
 from finevox.records import read_record
 from finevox.targets import Target, targets_of_labels
 
 _DECATHLON_BRAIN_LABELS = {1: "edema", 2: "non-enhancing tumor", 3: "enhancing tumour"}
 _DECATHLON_BRAIN_TARGETS = (Target("WT", (1, 2, 3)), Target("TC", (2, 3)), Target("ET", (3,)))
-_MR_NAME = re.compile(r"mr|t1|t2|flair|adc|dwi", re.IGNORECASE)
 
 
 class _Pair(BaseModel):
@@ -27,7 +29,7 @@ class _Description(BaseModel):
     training: list[_Pair] = []
 
 
-def open_described(root: Path) -> Dataset | None:
+def open_described(root: Path, options: ReadOptions) -> Dataset | None:
     path = root / "dataset.json"
     if not path.is_file():
         return None
@@ -42,7 +44,8 @@ def open_described(root: Path) -> Dataset | None:
         ]
     else:
         layout, cases = "nnU-Net", _numbered_cases(root, len(channel_names))
-    modality = _modality(channel_names)
+    cases = [replace(case, options=options) for case in cases]
+    modality = modality_of(channel_names)
     return Dataset(
         root, layout, tuple(cases), channel_names, modality, label_names, targets, ignore_label
     )
@@ -83,9 +86,3 @@ def _labels(
     widest_first = sorted(targets, key=lambda target: -len(target.values))
     names = {value: target.name for target in widest_first for value in target.values}
     return names, targets, ignore_label
-
-
-def _modality(channel_names: tuple[str, ...]) -> str | None:
-    if all(name.upper() == "CT" for name in channel_names):
-        return "CT"
-    return "MR" if all(_MR_NAME.search(name) for name in channel_names) else None

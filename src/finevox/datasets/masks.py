@@ -1,43 +1,65 @@
 """Turning a path that a user gives to `evaluate` into cases with labels."""
 
+from dataclasses import replace
 from pathlib import Path
 
-from finevox import io
 from finevox.datasets.brats import brats_labels, enhancing_value
 from finevox.datasets.case import Case, Dataset
-from finevox.datasets.channels import split_channel
 from finevox.datasets.description import open_described
 from finevox.datasets.layouts import find_dataset
 from finevox.errors import InputError
+from finevox.io import ReadOptions, case_name, is_volume_file
+from finevox.io.channels import split_channel
+from finevox.io.names import FORMAT_OF_ENDING, ending
+from finevox.io.reading import IRCAD_MASKS, holds_dicom
+from finevox.io.tree import locate
 
 PROBABILITIES_SUFFIX = "_probabilities"
 
 
-def find_masks(path: Path) -> list[Case]:
+def find_masks(path: Path, options: ReadOptions) -> list[Case]:
     """The masks in a file, a folder or a dataset, with whatever names their labels."""
-    if not path.exists():
-        raise InputError(f"{path}: no such file or folder.")
-    if dataset := path.is_dir() and find_dataset(path):
-        return [case for case in dataset.cases if case.label]
-    folder = path if path.is_dir() else path.parent
-    files = [path]
-    if path.is_dir():
-        files = [
-            each
-            for each in sorted(path.iterdir())
-            if io.is_volume_file(each) and not io.case_name(each).endswith(PROBABILITIES_SUFFIX)
-        ]
-    if not files:
-        raise InputError(f"{path}: holds no masks.")
-    folder = folder.resolve()
-    owner = open_described(folder.parent) if folder.name in ("labelsTr", "labelsTs") else None
-    return [_mask_case(each, owner) for each in files]
+    node = locate(path)
+    if dataset := None if is_volume_file(path) else find_dataset(path, options):
+        paths = [case for case in dataset.cases if case.label]
+        if not paths:
+            raise InputError(f"{path}: has no labels.")
+        return paths
+    entries = [path]
+    if node.is_folder and path.name not in IRCAD_MASKS:
+        children = node.children()
+        files = [each.path for each in children if ending(each.path) in FORMAT_OF_ENDING]
+        files = [each for each in files if not case_name(each).endswith(PROBABILITIES_SUFFIX)]
+        folders = (
+            []
+            if holds_dicom(node, deep=False)
+            else [each.path for each in children if each.is_folder]
+        )
+        entries = files or folders or entries
+    folder = entries[0].absolute().parent
+    owner = (
+        open_described(folder.parent, options) if folder.name in ("labelsTr", "labelsTs") else None
+    )
+    return [_mask_case(each, owner, options) for each in entries]
 
 
-def _mask_case(path: Path, owner: Dataset | None) -> Case:
+def find_outputs(folder: Path) -> dict[str, Path]:
+    """Each case's file of probabilities in a folder, or else its mask."""
+    paths = [each.path for each in locate(folder).children()] if folder.is_dir() else []
+    masks = {case_name(path): path for path in paths if ending(path) in FORMAT_OF_ENDING}
+    soft = [
+        path
+        for path in paths
+        if ending(path) == ".npz" or case_name(path).endswith(PROBABILITIES_SUFFIX)
+    ]
+    return masks | {case_name(path).removesuffix(PROBABILITIES_SUFFIX): path for path in soft}
+
+
+def _mask_case(path: Path, owner: Dataset | None, options: ReadOptions) -> Case:
     name, key = split_channel(path)
     if key == "seg" and name.lower().startswith("brats"):
         names, targets = brats_labels(enhancing_value(path))
-        return Case(name, (), path, label_names=names, targets=targets)
-    names, targets = (dict(owner.label_names), owner.targets) if owner else ({}, ())
-    return Case(io.case_name(path), (), path, label_names=names, targets=targets)
+        return Case(name, (), path, label_names=names, targets=targets, options=options)
+    if owner:
+        return replace(owner.cases[0], name=case_name(path), images=(), label=path)
+    return Case(case_name(path), (), path, options=options)

@@ -1,27 +1,42 @@
 """Turning the paths that a user gives to `predict` into cases."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 
-from finevox import io
 from finevox.datasets.case import Case
-from finevox.datasets.channels import channel_key, split_channel
+from finevox.datasets.layouts import find_dataset
+from finevox.datasets.masks import PROBABILITIES_SUFFIX
 from finevox.errors import InputError
+from finevox.io import ReadOptions, case_name, is_volume_file
+from finevox.io.channels import LABEL_KEYS, channel_key, split_channel
+from finevox.io.reading import first_instance, holds_dicom
+from finevox.io.tree import Node, locate
 
-_LABEL_KEYS = {"seg"}
+_MAX_DEPTH = 4
+# A scan, and the name of the case that it is, or is a channel of.
+Entry = tuple[Path, str]
 
 
-def find_scans(paths: Iterable[Path], channel_names: Sequence[str]) -> list[Case]:
-    """The cases in files, case folders and folders of either, for a model with these channels."""
-    files: dict[Path, None] = {}
+def find_scans(
+    paths: Iterable[Path],
+    channel_names: Sequence[str],
+    options: ReadOptions,
+    *,
+    skip: Path | None = None,
+) -> list[Case]:
+    """The cases at `paths`, for a model with these channels. The folder `skip` is not searched."""
+    finder = _Finder(tuple(channel_names), options, skip.resolve() if skip else None)
+    cases: list[Case] = []
+    entries: dict[Entry, None] = {}
     for path in paths:
-        if not path.exists():
-            raise InputError(f"{path}: no such file or folder.")
-        found = _files_below(path) if path.is_dir() else [path]
-        if not found:
+        dataset = None if is_volume_file(path) else find_dataset(path, options)
+        if dataset and dataset.layout != "BraTS":
+            cases += dataset.cases
+        elif found := list(finder.entries(locate(path), _MAX_DEPTH)):
+            entries |= dict.fromkeys(found)
+        else:
             raise InputError(f"{path}: holds no scans.")
-        files.update(dict.fromkeys(found))
-    cases = _group(files, tuple(channel_names))
+    cases += finder.grouped(entries)
     seen: dict[str, Case] = {}
     for case in cases:
         if seen.setdefault(case.name.casefold(), case) is not case:
@@ -32,36 +47,96 @@ def find_scans(paths: Iterable[Path], channel_names: Sequence[str]) -> list[Case
     return cases
 
 
-def _files_below(folder: Path) -> list[Path]:
-    files = (path for pattern in ("*", "*/*") for path in sorted(folder.glob(pattern)))
-    return [
-        path
-        for path in files
-        if io.is_volume_file(path) and split_channel(path)[1] not in _LABEL_KEYS
-    ]
+class _Finder:
+    def __init__(
+        self, channel_names: tuple[str, ...], options: ReadOptions, skip: Path | None
+    ) -> None:
+        self.channel_names, self.options, self.skip = channel_names, options, skip
+        self.index_of = {f"{index:04}": index for index in range(len(channel_names))}
+        if len(channel_names) > 1:
+            self.index_of |= {channel_key(name): index for index, name in enumerate(channel_names)}
 
+    def entries(self, node: Node, depth: int) -> Iterator[Entry]:
+        own = (
+            node.path,
+            case_name(node.path.resolve() if node.path.name in ("", "..") else node.path),
+        )
+        if not node.is_folder:
+            yield own
+            return
+        children = [each for each in node.children() if each.path.resolve() != self.skip]
+        if holds_dicom(node, deep=False):
+            separate = [each for each in children if not each.is_folder]
+            if (
+                len(separate) > 1
+                and all(map(_is_multi_frame, separate))
+                and not _one_study(separate)
+            ):
+                yield from ((each.path, case_name(each.path)) for each in separate)
+            else:
+                yield own
+            return
+        found = [(each.path, case_name(each.path)) for each in children if _is_scan_file(each.path)]
+        files = len(found)
+        for child in children if depth else ():
+            if child.is_folder:
+                below = list(self.entries(child, depth - 1))
+                # A scan that is alone in its folder, as `case/ct.nii.gz` is, takes the folder's name.
+                is_alone = len(below) == 1 and split_channel(below[0][0])[1] not in self.index_of
+                found += [(below[0][0], case_name(child.path))] if is_alone else below
+        are_channels = any(split_channel(path)[1] in self.index_of for path, _ in found)
+        if (
+            len(found) > 1
+            and not files
+            and not are_channels
+            and _one_study([locate(p) for p, _ in found])
+        ):
+            yield own
+        else:
+            yield from found
 
-def _group(files: Iterable[Path], channel_names: tuple[str, ...]) -> list[Case]:
-    """Files whose names end in a channel's name or number form one case; others are one each."""
-    index_of = {f"{index:04}": index for index in range(len(channel_names))}
-    if len(channel_names) > 1:
-        index_of |= {channel_key(name): index for index, name in enumerate(channel_names)}
-    groups: dict[tuple[Path, str], dict[int, Path]] = {}
-    cases = []
-    for path in files:
-        name, key = split_channel(path)
-        if key not in index_of:
-            cases.append(Case(io.case_name(path), (path,), channel_names=channel_names))
-            continue
-        group = groups.setdefault((path.parent, name or path.resolve().parent.name), {})
-        if group.setdefault(index_of[key], path) != path:
-            raise InputError(f"{group[index_of[key]]} and {path} are the same channel of one case.")
-    for (folder, name), group in groups.items():
-        if missing := [each for index, each in enumerate(channel_names) if index not in group]:
-            raise InputError(
-                f"{folder}: case {name} lacks channel {', '.join(missing)}. The model needs "
-                f"{', '.join(channel_names)}, each in a file whose name ends in the channel's."
+    def grouped(self, entries: Iterable[Entry]) -> list[Case]:
+        """Scans whose names end in a channel's name or number form one case; others are one each."""
+        names, groups, cases = self.channel_names, dict[tuple[Path, str], dict[int, Path]](), []
+        for path, own_name in entries:
+            name, key = split_channel(path)
+            # `scan_0001` is a case, not a channel, unless the model has such a channel.
+            if key not in self.index_of:
+                cases.append(Case(own_name, (path,), channel_names=names, options=self.options))
+                continue
+            group = groups.setdefault((path.parent, name or case_name(path.absolute().parent)), {})
+            if group.setdefault(self.index_of[key], path) != path:
+                raise InputError(
+                    f"{group[self.index_of[key]]} and {path} are the same channel of one case."
+                )
+        for (folder, name), group in groups.items():
+            # A channel that is missing fails its own case, by name, when that is read.
+            images = tuple(
+                group.get(i) or folder / f"{name}_{channel_key(n)}.nii.gz"
+                for i, n in enumerate(names)
             )
-        images = tuple(path for _, path in sorted(group.items()))
-        cases.append(Case(name, images, channel_names=channel_names))
-    return sorted(cases, key=lambda case: case.name)
+            cases.append(Case(name, images, channel_names=names, options=self.options))
+        return cases
+
+
+def _is_scan_file(path: Path) -> bool:
+    is_output = split_channel(path)[1] in LABEL_KEYS or case_name(path).endswith(
+        PROBABILITIES_SUFFIX
+    )
+    return is_volume_file(path) and not is_output and not path.name.lower().endswith(".seg.nrrd")
+
+
+def _is_multi_frame(file: Node) -> bool:
+    instance = first_instance(file)
+    return instance is not None and "PerFrameFunctionalGroupsSequence" in instance.header
+
+
+def _one_study(nodes: Sequence[Node]) -> bool:
+    """Series of one study are one input, among which `--series` chooses."""
+    studies = set()
+    for node in nodes:
+        instance = None if node.is_zip else first_instance(node)
+        studies.add(instance.text("StudyInstanceUID") if instance else "")
+        if "" in studies or len(studies) > 1:
+            return False
+    return True

@@ -1,110 +1,129 @@
-"""NIfTI-1 and NIfTI-2."""
+"""NIfTI-1 and NIfTI-2. nibabel handles the header; the voxels stream through `isal`."""
 
-import json
 import logging
+from io import BytesIO
 from pathlib import Path
 from typing import Any
 
 import nibabel as nib
 import numpy as np
-from isal import igzip, isal_zlib
+from isal import igzip, igzip_threaded, isal_zlib
 from nibabel.spatialimages import HeaderDataError
 from nibabel.wrapstruct import WrapStructError
 
 from finevox.errors import InputError
 from finevox.geometry import Array, Grid
-from finevox.targets import Target
+from finevox.io import note
+from finevox.io.limits import check_shape
+from finevox.io.options import ReadOptions
+from finevox.io.tree import Node
+from finevox.io.voxels import compression_threads, read_voxels, storable, write_voxels
 from finevox.volume import Source, Volume
 
-ENDINGS = (".nii.gz", ".nii")
-_MM_PER_UNIT = {"meter": 1000.0, "micron": 0.001}
-_NOTE_PREFIX = b'{"finevox":'
-
 log = logging.getLogger(__name__)
+_MM_PER_UNIT = {1: 1000.0, 3: 0.001}
+_NOTE_PREFIX = f"{note.KEY} ".encode()
+_FAULTS = (
+    OSError,
+    EOFError,
+    ValueError,
+    KeyError,
+    isal_zlib.error,
+    HeaderDataError,
+    WrapStructError,
+)
 
 
-def read(path: Path) -> Volume:
-    try:
-        content = path.read_bytes()
-        if path.name.lower().endswith(".gz"):
-            content = igzip.decompress(content)
-        is_version_2 = nib.Nifti2Header.may_contain_header(content)
-        image = (nib.Nifti2Image if is_version_2 else nib.Nifti1Image).from_bytes(content)
-        array = _voxels(image.dataobj)
-    except (OSError, EOFError, ValueError, isal_zlib.error, HeaderDataError, WrapStructError) as e:
-        raise InputError(
-            f"{path}: is incomplete or no NIfTI file ({e}). Copy or download it again."
-        ) from e
-    while array.ndim > 3 and 1 in array.shape[3:]:
-        array = array.squeeze(array.shape.index(1, 3))
-    source = Source(path, "nifti", image.header)
-    return Volume(array, _affine(image.header, path), source=source, **_read_note(image.header))
+def read(node: Node, options: ReadOptions) -> Volume:
+    path = node.path
+    with node.open() as file:
+        try:
+            stream: Any = igzip.IGzipFile(fileobj=file) if _is_compressed(path) else file
+            header = _read_header(stream)
+            shape = header.get_data_shape()
+            check_shape(path, shape)
+            shape = (*(*shape, 1, 1)[:3], *(length for length in shape[3:] if length > 1))
+            stream.seek(max(header.get_data_offset(), header.single_vox_offset))
+            array = read_voxels(stream, shape, header.get_data_dtype())
+            stream.read(1)  # Reaching the end checks the gzip checksum.
+            slope, intercept = header.get_slope_inter()
+            affine = _affine(header, shape[:3], path, options)
+        except _FAULTS as error:
+            raise InputError(
+                f"{path}: is incomplete or no NIfTI file ({error}). Copy or download it again."
+            ) from error
+    if slope is not None and (slope, intercept) != (1, 0):
+        array = np.multiply(array, slope, dtype=np.float32)
+        array += np.float32(intercept)
+    notes = [each.content for each in header.extensions if each.content.startswith(_NOTE_PREFIX)]
+    text = notes[0].removeprefix(_NOTE_PREFIX).decode() if notes else None
+    known = note.read_note(text, path, (*shape, 1)[3])
+    return Volume(array, affine, source=Source(path, "nifti", header), **known)
 
 
 def write(volume: Volume, path: Path) -> None:
-    array = volume.array.view(np.uint8) if volume.array.dtype == bool else volume.array
-    image = nib.Nifti1Image(array, None, dtype=array.dtype)
-    image.header.set_xyzt_units("mm")
-    image.set_qform(volume.affine, code="scanner")
-    image.set_sform(volume.affine, code="scanner")
+    array = storable(volume.array)
+    header = nib.Nifti1Header() if max(array.shape) < 1 << 15 else nib.Nifti2Header()
+    header.set_data_dtype(array.dtype)
+    header.set_data_shape(array.shape)
+    header.set_xyzt_units("mm")
+    header.set_qform(volume.affine, code="scanner")
+    header.set_sform(volume.affine, code="scanner")
     original: Any = volume.source.header if volume.source else None
-    if isinstance(original, nib.Nifti1Header) and np.allclose(
+    if isinstance(original, nib.Nifti1Header) and np.array_equal(
         original.get_best_affine(), volume.affine
     ):
         # Viewers differ in which transform they follow, so a mask needs both of its scan's.
-        image.set_qform(*original.get_qform(coded=True))
-        image.set_sform(*original.get_sform(coded=True))
-    if volume.modality or volume.channel_names or volume.targets:
-        image.header.extensions.append(nib.nifti1.Nifti1Extension("comment", _note(volume)))
-    content = image.to_bytes()
-    if path.name.lower().endswith(".gz"):
-        content = igzip.compress(content, compresslevel=1, mtime=0)
-    path.write_bytes(content)
+        if original["qform_code"] or original["sform_code"]:
+            header.set_qform(*original.get_qform(coded=True))
+            header.set_sform(*original.get_sform(coded=True))
+    elif not np.allclose(header.get_qform(), volume.affine, atol=1e-3):
+        header["qform_code"] = 0  # A qform cannot hold a shear.
+    if text := note.write_note(volume):
+        header.extensions.append(
+            nib.nifti1.Nifti1Extension("comment", _NOTE_PREFIX + text.encode())
+        )
+    start = BytesIO()
+    header.write_to(start)
+    threads = compression_threads() if array.nbytes > 1 << 22 else 0
+    with (
+        path.open("wb") as file,
+        igzip_threaded.open(file, "wb", compresslevel=1, threads=threads)
+        if _is_compressed(path)
+        else file as stream,
+    ):
+        stream.write(start.getvalue())
+        write_voxels(stream, array)
 
 
-def _voxels(proxy: Any) -> Array:
-    array = proxy.get_unscaled()
-    if (proxy.slope, proxy.inter) == (1, 0):
-        return array.astype(array.dtype.newbyteorder("="), copy=False)
-    scaled = np.multiply(array, proxy.slope, dtype=np.float32)
-    scaled += np.float32(proxy.inter)
-    return scaled
+def _is_compressed(path: Path) -> bool:
+    return path.suffix.lower() == ".gz"
 
 
-def _affine(header: Any, path: Path) -> Array:
+def _read_header(stream: Any) -> Any:
+    start = stream.read(nib.Nifti2Header.sizeof_hdr)
+    stream.seek(0)
+    for kind in (nib.Nifti2Header, nib.Nifti1Header):
+        if kind.may_contain_header(start):
+            return kind.from_fileobj(stream, check=False)
+    raise ValueError("it has no NIfTI header")
+
+
+def _affine(header: Any, shape: tuple[int, ...], path: Path, options: ReadOptions) -> Array:
+    mm_per_unit = _MM_PER_UNIT.get(int(header["xyzt_units"]) % 8, 1.0)
+    if header["pixdim"][0] not in (-1, 1):
+        header["pixdim"][0] = 1  # As the standard says to read it.
+    header["pixdim"][1:4] = np.abs(header["pixdim"][1:4])
     (sform, sform_code), (qform, qform_code) = header.get_sform(True), header.get_qform(True)
     if not sform_code and not qform_code:
-        raise InputError(
-            f"{path}: states no orientation (qform_code and sform_code are 0), so left and right "
-            "are unknown. Export it again with its orientation."
-        )
-    shape = (*header.get_data_shape(), 1, 1)[:3]
-    if sform_code and qform_code and not Grid(shape, sform).matches(Grid(shape, qform)):
-        log.warning("%s: its qform and sform differ; following the sform.", path)
+        return options.assumed_affine(path, header["pixdim"][1:4] * mm_per_unit)
+    if sform_code and qform_code:
+        by_sform, by_qform = Grid(shape, sform), Grid(shape, qform)
+        if not by_sform.matches(by_qform):
+            apart_mm = by_sform.offset_mm(by_qform) * mm_per_unit
+            log.warning(
+                "%s: its qform and sform are %.1f mm apart; following the sform.", path, apart_mm
+            )
     affine = np.array(sform if sform_code else qform)
-    affine[:3] *= _MM_PER_UNIT.get(header.get_xyzt_units()[0], 1.0)
+    affine[:3] *= mm_per_unit
     return affine
-
-
-def _note(volume: Volume) -> bytes:
-    """NIfTI has no field for names, so they travel as JSON in a comment extension."""
-    note = {
-        "modality": volume.modality,
-        "channel_names": volume.channel_names,
-        "label_names": dict(volume.label_names),
-        "targets": {target.name: target.values for target in volume.targets},
-    }
-    return json.dumps({"finevox": note}).encode()
-
-
-def _read_note(header: Any) -> dict[str, Any]:
-    for extension in header.extensions:
-        if extension.content.startswith(_NOTE_PREFIX):
-            note = json.loads(extension.content)["finevox"]
-            return {
-                "modality": note["modality"],
-                "channel_names": tuple(note["channel_names"]),
-                "label_names": {int(value): name for value, name in note["label_names"].items()},
-                "targets": tuple(Target(*item) for item in note["targets"].items()),
-            }
-    return {}

@@ -1,0 +1,34 @@
+from pathlib import Path
+
+import finevox
+from finevox.cli import options
+from finevox.cli.console import results
+
+
+def convert(
+    source: Path,
+    output: Path,
+    /,
+    *,
+    format: options.Format = None,
+    reference: options.Reference = None,
+    structures: options.Structures = (),
+    series: options.Series = None,
+    orientation: options.Orientation = None,
+) -> None:
+    """Write a scan or a mask in another format.
+
+    Args:
+        source: Any readable scan or mask.
+        output: Its ending picks the format: .nii.gz, .nrrd, .seg.nrrd, .mha, .seg.dcm or .rtstruct.dcm.
+    """
+    finevox.convert(
+        source,
+        output,
+        format=format,
+        reference=reference,
+        series=series,
+        orientation=orientation,
+        structures=structures,
+    )
+    results.print(output)

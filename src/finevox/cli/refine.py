@@ -1,0 +1,71 @@
+from pathlib import Path
+from typing import Annotated
+
+from cyclopts import Parameter
+
+import finevox
+from finevox.cli import options
+from finevox.cli.console import messages, results
+from finevox.cli.progress import Display
+from finevox.files import refuse_overwriting
+
+
+def refine(
+    image: Path,
+    probabilities: Path,
+    /,
+    *,
+    output: options.Output,
+    tune: tuple[Path, Path] | None = None,
+    theta_alpha_mm: float | None = None,
+    theta_beta: float | None = None,
+    theta_gamma_mm: float | None = None,
+    k1: Annotated[float | None, Parameter(name="--k1")] = None,
+    k2: Annotated[float | None, Parameter(name="--k2")] = None,
+    format: options.Format = None,
+    reference: options.Reference = None,
+    series: options.Series = None,
+    orientation: options.Orientation = None,
+    device: options.Device = "auto",
+) -> None:
+    """Sharpen any model's output with the dense CRF.
+
+    Args:
+        image: The scan, or a case folder with one file for each channel.
+        probabilities: A 4D or 3D probability file, nnU-Net's .npz, or a hard mask.
+        output: The mask to write.
+        tune: DATASET OUTPUTS: choose the settings on labelled cases and the model's outputs for them.
+        theta_alpha_mm: The bilateral kernel's width in space.
+        theta_beta: Its width in grey levels from 0 to 255.
+        theta_gamma_mm: The spatial kernel's width.
+        k1: The bilateral kernel's weight.
+        k2: The spatial kernel's weight.
+    """
+    from finevox.io.writing import check_writable, output_format
+
+    format = output_format(output, format)
+    refuse_overwriting([output], [image, probabilities])
+    scan = finevox.read(image, series=series, orientation=orientation)
+    series_scan = None if reference is None else finevox.read(reference, series=series)
+    check_writable(scan, output, format, series_scan)
+    settings = {}
+    if tune:
+        with Display("Tuning") as display:
+            settings = finevox.tune_crf(*tune, device=device, on_progress=display.count)
+        words = " ".join(
+            f"--{name.replace('_', '-')} {value:g}" for name, value in settings.items()
+        )
+        messages.print(f"To use these settings without tuning again, give {words}")
+    given = {
+        "theta_alpha_mm": theta_alpha_mm,
+        "theta_beta": theta_beta,
+        "theta_gamma_mm": theta_gamma_mm,
+        "k1": k1,
+        "k2": k2,
+    }
+    settings |= {name: value for name, value in given.items() if value is not None}
+    mask = finevox.refine(
+        scan, probabilities, settings=settings, orientation=orientation, device=device
+    )
+    finevox.write(mask, output, format=format, reference=series_scan)
+    results.print(output)

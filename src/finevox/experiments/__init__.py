@@ -1,0 +1,1 @@
+"""Whole jobs that are built from training and prediction: the demo, and comparisons."""

@@ -1,0 +1,42 @@
+"""`demo`: the whole job on synthetic scans."""
+
+import logging
+from pathlib import Path
+
+from finevox import io
+from finevox.errors import OutputError
+from finevox.experiments.phantoms import phantom
+from finevox.files import PathLike, write_text
+from finevox.inference.cohort import predict
+from finevox.metrics import Scores, evaluate
+from finevox.training.clock import OnProgress
+from finevox.training.train import train
+
+log = logging.getLogger(__name__)
+_CASES = {"dataset": range(20), "unseen": range(100, 104)}
+_NOTICE = "These scans are synthetic phantoms from `finevox demo`. They show no patient.\n"
+
+
+def demo(
+    folder: PathLike = "finevox-demo",
+    *,
+    steps: int = 300,
+    on_progress: OnProgress = lambda progress: None,
+) -> Scores:
+    """Make phantoms in `folder`, train on some, predict unseen ones, and score those."""
+    folder = Path(folder)
+    notice = folder / "SYNTHETIC.txt"
+    if folder.exists() and not notice.exists() and (folder.is_file() or any(folder.iterdir())):
+        raise OutputError(f"{folder}: is not empty. Name a new folder for the demo.")
+    write_text(notice, _NOTICE)
+    log.info(
+        "Making CT-like phantoms in %s. They are synthetic, and easier than real scans.", folder
+    )
+    for part, seeds in _CASES.items():
+        for seed in seeds:
+            for kind, volume in zip(("images", "labels"), phantom(seed), strict=True):
+                io.write(volume, folder / part / kind / f"phantom_{seed:03}.nii.gz")
+    model = train(folder / "dataset", folder / "run", steps=steps, on_progress=on_progress)
+    log.info("Segmenting %d unseen phantoms into %s.", len(_CASES["unseen"]), folder / "predicted")
+    predict(folder / "unseen" / "images", model, folder / "predicted")
+    return evaluate(folder / "predicted", folder / "unseen" / "labels")

@@ -1,0 +1,170 @@
+"""Choosing a CRF and clean-up on labelled cases. Doing nothing wins unless a gain is clear."""
+
+import time
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from math import inf
+
+import numpy as np
+
+from finevox.geometry import Array, bounding_box
+from finevox.inference.info import CleanUp, CRFSettings, Refinement
+from finevox.inference.pieces import Pieces, clean_up
+from finevox.inference.prediction import Prediction
+from finevox.preprocess.coding import IGNORED, dice
+from finevox.records import Record
+
+MIN_CASES = 3
+_MIN_GAIN = 0.001
+_STANDARD_ERRORS = 2.0
+# Pieces under this share of a structure are slips of the labelling.
+_SPECK = 0.02
+# (theta alpha, theta beta, theta gamma, k1, k2), likeliest first. Widths are in blurs.
+_CANDIDATES = (
+    (2.0, 20, 0.7, 2.0, 0.5),
+    (2.0, 20, 0.7, 0.7, 0.0),
+    (2.0, 20, 0.7, 4.0, 1.0),
+    (2.0, 40, 0.7, 2.0, 2.0),
+    (4.0, 10, 0.7, 2.0, 1.0),
+    (2.0, 10, 0.7, 4.0, 0.0),
+    (4.0, 20, 0.7, 4.0, 2.0),
+)
+
+
+class Anatomy(Record):
+    """How a target's true labels fall into pieces."""
+
+    one_piece: bool
+    typical_piece_ml: float
+
+    @classmethod
+    def of(cls, cases: Sequence[Array]) -> "Anatomy":
+        """From the volume in millilitres of each piece in each case."""
+        real = [ml[ml >= _SPECK * ml.sum()] for ml in cases if len(ml)]
+        whole = all(ml.max() >= (1 - _SPECK) * ml.sum() for ml in cases if len(ml))
+        typical = np.percentile(np.concatenate(real), 25) if any(map(len, real)) else 0
+        return cls(one_piece=bool(real) and whole, typical_piece_ml=float(typical))
+
+    def rules(self) -> list[CleanUp]:
+        sizes = (float(f"{share * self.typical_piece_ml:.2g}") for share in (0.03, 0.1, 0.3))
+        rules = [CleanUp(min_ml=size) for size in sizes if size]
+        return [CleanUp(keep_largest=True), *rules] if self.one_piece else rules
+
+
+@dataclass(frozen=True)
+class Example:
+    """A prediction, and the true classes on its scan's grid."""
+
+    prediction: Prediction
+    truth: Array
+
+    def dice(self, classes: Array) -> Array:
+        """For each target; NaN where it is in neither mask."""
+        coding = self.prediction.coding
+        box, size = bounding_box(classes | self.truth) or (), len(coding.membership)
+        ours, theirs = classes[box], self.truth[box]
+        counted = ((ours | theirs) != 0) & (theirs != IGNORED)
+        pairs = ours[counted].astype(np.intp) * size + theirs[counted]
+        return coding.dice(np.bincount(pairs, minlength=size**2).reshape(size, size))
+
+
+def fit_refinement(
+    examples: Sequence[Example],
+    anatomy: Mapping[str, Anatomy],
+    *,
+    blur_mm: float,
+    seconds: float = inf,
+) -> Refinement:
+    """Try CRFs for about `seconds`, then each target's clean-up.
+
+    `blur_mm` is the scale on which the predictions lack detail: the network's voxel size.
+    """
+    if len(examples) < MIN_CASES:
+        return Refinement()
+    crf, masks = fit_crf(examples, blur_mm=blur_mm, seconds=seconds)
+    coding = examples[0].prediction.coding
+    rules: dict[str, CleanUp] = {}
+    for index in coding.outermost_first:
+        name = coding.targets[index].name
+        candidates = anatomy[name].rules()
+        gains = [
+            _clean_up_gains(example, mask, index, candidates)
+            for example, mask in zip(examples, masks, strict=True)
+        ]
+        scores = [clear_gain(each) for each in np.transpose(gains)]
+        if any(scores):
+            rules[name] = candidates[int(np.argmax(scores))]
+            for example, mask in zip(examples, masks, strict=True):
+                clean_up(mask, {name: rules[name]}, coding, example.prediction.scan.grid.voxel_mm3)
+    return Refinement(crf=crf, clean_up=rules)
+
+
+def fit_crf(
+    examples: Sequence[Example],
+    *,
+    blur_mm: float,
+    seconds: float = inf,
+    first: CRFSettings | None = None,
+    on_progress: Callable[[int, int], None] | None = None,
+) -> tuple[CRFSettings | None, list[Array]]:
+    """The best CRF, if any helps, and the examples' classes after it."""
+    deadline = time.monotonic() + seconds
+    best, best_gain, best_masks = None, 0.0, [example.prediction.classes() for example in examples]
+    before = [example.dice(mask) for example, mask in zip(examples, best_masks, strict=True)]
+    took = 0.0
+    candidates = [*([first] if first else []), *_candidates(blur_mm)]
+    for number, settings in enumerate(candidates, start=1):
+        started, masks, gains = time.monotonic(), [], []
+        for example, base in zip(examples, before, strict=True):
+            # A CRF that is kept runs once more, for the final scores, and that needs time too.
+            if time.monotonic() + took > deadline:
+                return best, best_masks
+            masks.append(example.prediction.classes(settings))
+            change = _gain(base, example.dice(masks[-1]))
+            gains.append(np.nanmean(change) if np.isfinite(change).any() else np.nan)
+            took = (time.monotonic() - started) * len(examples) / len(masks)
+        if (gain := clear_gain(np.array(gains))) > best_gain:
+            best, best_gain, best_masks = settings, gain, masks
+        if on_progress:
+            on_progress(number, len(candidates))
+    return best, best_masks
+
+
+def clear_gain(gains: Array) -> float:
+    """The mean of the cases' gains in Dice if it stands out from their noise, else 0."""
+    gains = gains[np.isfinite(gains)]
+    if len(gains) < MIN_CASES:
+        return 0.0
+    noise = _STANDARD_ERRORS * gains.std(ddof=1) / len(gains) ** 0.5
+    return float(gains.mean()) if gains.mean() > max(noise, _MIN_GAIN) else 0.0
+
+
+def _candidates(blur_mm: float) -> list[CRFSettings]:
+    return [
+        CRFSettings(
+            theta_alpha_mm=round(alpha * blur_mm, 2),
+            theta_beta=beta,
+            theta_gamma_mm=round(gamma * blur_mm, 2),
+            k1=k1,
+            k2=k2,
+        )
+        for alpha, beta, gamma, k1, k2 in _CANDIDATES
+    ]
+
+
+def _clean_up_gains(example: Example, mask: Array, index: int, rules: Sequence[CleanUp]) -> Array:
+    coding, voxel_mm3 = example.prediction.coding, example.prediction.scan.grid.voxel_mm3
+    pieces, true = Pieces.of(coding.inside(mask, index)), coding.inside(example.truth, index)
+    hits, ignored = (
+        np.bincount(pieces.numbers[where], minlength=len(pieces.voxels) + 1)[1:]
+        for where in (true[pieces.box], example.truth[pieces.box] == IGNORED)
+    )
+    kept = np.array([~pieces.stray(rule, voxel_mm3) for rule in (CleanUp(), *rules)])
+    scores = dice(kept @ hits, kept @ (pieces.voxels - ignored) + np.count_nonzero(true))
+    return _gain(scores[:1], scores[1:])
+
+
+def _gain(before: Array, after: Array) -> Array:
+    """No longer inventing a structure is a full gain, and starting to is a full loss."""
+    change = np.nan_to_num(after, nan=1) - np.nan_to_num(before, nan=1)
+    return np.where(np.isnan(before) & np.isnan(after), np.nan, change)

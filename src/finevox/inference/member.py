@@ -1,0 +1,68 @@
+"""One trainable network of a model, with its CRF layer if it has one."""
+
+import torch
+from torch import Tensor, nn
+
+from finevox.crf import DenseCRF
+from finevox.devices import fast_precision
+from finevox.inference.sliding import slide
+from finevox.nets import ARCHITECTURES
+from finevox.preprocess.coding import Coding
+from finevox.preprocess.frame import grey_levels
+from finevox.preprocess.plan import Plan
+
+# The network learns its way around a coarse codebook, and a step stays cheap.
+_CODEWORDS = 32
+
+
+class Member(nn.Module):
+    def __init__(self, plan: Plan, coding: Coding) -> None:
+        super().__init__()
+        self.plan, self.coding = plan, coding
+        self.network = ARCHITECTURES[plan.arch].build(plan.layout)
+        self.network.to(memory_format=torch.channels_last_3d)  # type: ignore[call-overload]
+        self.crf = None
+        if plan.crf:
+            self.crf = DenseCRF(
+                coding.outputs,
+                nested=coding.nested,
+                k1=0.5,
+                k2=0.5,
+                codewords=_CODEWORDS,
+                **plan.crf.model_dump(),
+            )
+
+    def forward(self, images: Tensor) -> Tensor:
+        """Logits for a batch of patches."""
+        logits = self._unary(images)
+        if self.crf is None:
+            return logits
+        return self.crf(logits, self._grey(images), self.plan.spacing_mm)
+
+    def probabilities(self, image: Tensor) -> Tensor:
+        """(outputs, X, Y, Z) for a whole image. The CRF runs after the windows, so has no seams."""
+        device = next(self.parameters()).device
+        result = slide(self._window, image, self.plan.patch, device=device)
+        if self.crf is not None:
+            voxels, refined = self.crf.refine_undecided(
+                self.coding.decide(result),
+                torch.from_numpy(self.coding.membership).to(device),
+                lambda box: result[:, *box],
+                self._grey(image[None].to(device))[0],
+                self.plan.spacing_mm,
+            )
+            result[:, *voxels] = refined
+        return result
+
+    def _window(self, images: Tensor) -> Tensor:
+        return self.coding.probabilities(self._unary(images), dim=1)
+
+    def _unary(self, images: Tensor) -> Tensor:
+        # With one channel a tensor has both layouts, and only its strides say which to keep.
+        images = images.movedim(1, -1).reshape(-1).view(len(images), *images.shape[2:], -1)
+        with fast_precision(images.device):
+            return self.network(images.movedim(-1, 1)).float()
+
+    def _grey(self, images: Tensor) -> Tensor:
+        channels = zip(images.unbind(1), self.plan.normalisation, strict=True)
+        return torch.stack([grey_levels(*channel) for channel in channels], dim=1)

@@ -1,0 +1,151 @@
+"""`refine`: the dense CRF on any model's output."""
+
+import logging
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+from pydantic import ValidationError
+
+from finevox import io
+from finevox.datasets import Case, open_dataset
+from finevox.datasets.masks import find_outputs
+from finevox.devices import choose_device
+from finevox.errors import InputError
+from finevox.files import PathLike
+from finevox.geometry import Array, Reorientation
+from finevox.inference.fitting import MIN_CASES, Example, fit_crf
+from finevox.inference.foreign import Foreign, interpret, read_output
+from finevox.inference.info import CRFSettings
+from finevox.inference.model import on_grid_of
+from finevox.inference.prediction import Prediction
+from finevox.preprocess.coding import Coding
+from finevox.preprocess.fingerprint import is_ct
+from finevox.preprocess.frame import Frame, whole_box
+from finevox.preprocess.plan import Normalisation
+from finevox.records import describe_invalid
+from finevox.volume import Volume
+
+log = logging.getLogger(__name__)
+DEFAULT_CT = CRFSettings(theta_alpha_mm=10, theta_beta=10, theta_gamma_mm=3, k1=3, k2=1)
+DEFAULT_MR = CRFSettings(theta_alpha_mm=5, theta_beta=20, theta_gamma_mm=1.5, k1=2, k2=0.5)
+# The first paper's window: centre 100 HU, width 500.
+_SOFT_TISSUE = Normalisation(method="fixed", window=(-150, 350))
+_BLUR_MM = 3.0
+_MAX_TUNING_BYTES = 4 << 30
+
+
+def refine(
+    image: Volume | PathLike,
+    probabilities: Volume | PathLike,
+    *,
+    settings: Mapping[str, float] | None = None,
+    series: str | None = None,
+    orientation: str | None = None,
+    device: str = "auto",
+) -> Volume:
+    """The mask that a dense CRF makes of a model's output, on the image's grid.
+
+    Args:
+        image: A scan, or a case folder with one file for each channel.
+        probabilities: Classes or nested regions in 4D, a foreground probability in 3D,
+            nnU-Net's `.npz`, or a hard mask.
+        settings: Any of `theta_alpha_mm`, `theta_beta`, `theta_gamma_mm`, `k1` and `k2`, in
+            place of the defaults for CT or MR.
+    """
+    scan = (
+        image
+        if isinstance(image, Volume)
+        else io.read(image, series=series, orientation=orientation)
+    )
+    try:
+        crf = CRFSettings.model_validate(default_settings(scan).model_dump() | dict(settings or {}))
+    except ValidationError as error:
+        raise InputError(f"{describe_invalid(error, CRFSettings)}.") from error
+    if not isinstance(probabilities, Volume):
+        probabilities = read_output(Path(probabilities), scan, orientation)
+    prediction, foreign = _as_prediction(scan, probabilities, device)
+    classes = prediction.classes(crf)
+    mask = on_grid_of(scan, foreign.coding.decode(classes), prediction)
+    return replace(mask, label_names=foreign.label_names, targets=foreign.targets)
+
+
+def default_settings(scan: Volume) -> CRFSettings:
+    return DEFAULT_CT if is_ct(scan) else DEFAULT_MR
+
+
+def tune_crf(
+    dataset: PathLike,
+    outputs: PathLike,
+    *,
+    device: str = "auto",
+    on_progress: Callable[[int, int], None] | None = None,
+) -> dict[str, float]:
+    """The settings that best refine a model's `outputs` for the labelled cases of `dataset`.
+
+    `outputs` is a folder with a file for each case. Where no CRF clearly helps, k1 and k2 are 0.
+    """
+    cases = {case.name: case for case in open_dataset(dataset).cases}
+    pairs = [
+        (cases[name], path) for name, path in find_outputs(Path(outputs)).items() if name in cases
+    ]
+    if len(pairs) < MIN_CASES:
+        raise InputError(
+            f"{outputs}: has outputs for {len(pairs)} of the cases in {dataset}, and tuning needs "
+            f"{MIN_CASES}. Files are matched by case name."
+        )
+    examples = list(_examples(pairs, device))
+    default = default_settings(examples[0].prediction.scan)
+    best, masks = fit_crf(examples, blur_mm=_BLUR_MM, first=default, on_progress=on_progress)
+    before = _mean_dice(examples, [example.prediction.classes() for example in examples])
+    log.info(
+        "Mean Dice of %d cases: %.4f before, %.4f after.",
+        len(examples),
+        before,
+        _mean_dice(examples, masks),
+    )
+    return best.model_dump() if best else default.model_dump() | {"k1": 0.0, "k2": 0.0}
+
+
+def _examples(pairs: Iterable[tuple[Case, Path]], device: str) -> Iterable[Example]:
+    held = 0
+    for count, (case, path) in enumerate(pairs):
+        if held > _MAX_TUNING_BYTES and count >= MIN_CASES:
+            log.info("Tuning on the first %d cases, which fill the memory set aside.", count)
+            return
+        scan = case.read_image()
+        prediction, foreign = _as_prediction(scan, read_output(path, scan, None), device)
+        labels = case.read_label(prediction.scan).array
+        held += prediction.coarse.nbytes + 2 * prediction.scan.array.nbytes
+        yield Example(prediction, _truth_coding(foreign, case).encode(labels, case.ignore_label))
+
+
+def _truth_coding(foreign: Foreign, case: Case) -> Coding:
+    """Unnamed channels stand for the dataset's targets, in their order."""
+    if not foreign.targets and case.targets and not foreign.is_mask:
+        own = Coding(case.targets)
+        if np.array_equal(own.membership, foreign.coding.membership):
+            return own
+        raise InputError(
+            f"{case.name}: the output's {len(foreign.coding.targets)} structure(s) do not match the "
+            f"dataset's targets ({' '.join(map(str, case.targets))})."
+        )
+    return foreign.coding
+
+
+def _mean_dice(examples: list[Example], masks: list[Array]) -> float:
+    return float(
+        np.nanmean([example.dice(mask) for example, mask in zip(examples, masks, strict=True)])
+    )
+
+
+def _as_prediction(scan: Volume, output: Volume, device: str) -> tuple[Prediction, Foreign]:
+    ordered = scan.require_finite().in_memory_order()
+    foreign = interpret(output.aligned_to(ordered))
+    frame = Frame(
+        ordered.grid, whole_box(ordered), ordered.grid.shape, Reorientation.to_ras(ordered.affine)
+    )
+    rule = _SOFT_TISSUE if is_ct(scan) else Normalisation(method="standardise")
+    values = foreign.probabilities.to(choose_device(device))
+    return Prediction(ordered, frame, values, foreign.coding, (rule,) * scan.channels), foreign

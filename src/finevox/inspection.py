@@ -1,0 +1,115 @@
+"""`inspect`: what a scan, a mask, a model or a dataset holds. It gives no patient identifier."""
+
+from collections import Counter
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from finevox.datasets import Dataset
+from finevox.datasets.checks import survey
+from finevox.datasets.layouts import find_dataset
+from finevox.files import PathLike
+from finevox.geometry import Reorientation
+from finevox.io import ReadOptions, is_volume_file, read
+from finevox.volume import Volume, holds, label_values
+
+_MAX_LABELS = 128
+
+
+def inspect(
+    path: PathLike,
+    *,
+    series: str | None = None,
+    orientation: str | None = None,
+    structures: Sequence[str] = (),
+    reference: PathLike | None = None,
+    on_progress: Callable[[int, int], None] | None = None,
+) -> dict[str, Any]:
+    """Facts as plain JSON data. Their "kind" is scan, mask, model or dataset.
+
+    A dataset's "problems" lists all that is wrong with it. The options are those of `read`.
+    """
+    path = Path(path)
+    if path.suffix == ".safetensors" or (path / "run.json").is_file():
+        from finevox.inference.model_file import model_path, read_model_file
+
+        tensors, info = read_model_file(model_path(path))
+        weights = sum(tensor.numel() for tensor in tensors.values())
+        return {"kind": "model", "weights": weights, **info.model_dump(mode="json")}
+    options = ReadOptions(series, orientation, tuple(structures))
+    if dataset := None if is_volume_file(path) else find_dataset(path, options):
+        return _dataset_facts(dataset, on_progress)
+    return _volume_facts(
+        read(
+            path, series=series, orientation=orientation, structures=structures, reference=reference
+        )
+    )
+
+
+def _volume_facts(volume: Volume) -> dict[str, Any]:
+    turn = Reorientation.to_ras(volume.affine).inverse()
+    array, finite = volume.array, np.isfinite(volume.array)
+    values = array if finite.all() else array[finite]
+    facts = {
+        "kind": "scan",
+        "format": volume.source and volume.source.format,
+        "modality": volume.modality,
+        "shape": list(volume.grid.shape),
+        "channels": list(volume.channel_names) or volume.channels,
+        "spacing_mm": np.round(volume.spacing_mm, 5).tolist(),
+        "orientation": "".join(
+            ("RL", "AP", "SI")[a][f] for a, f in zip(turn.order, turn.flips, strict=True)
+        ),
+        "affine": volume.affine.round(6).tolist(),
+        "type": str(array.dtype),
+        "min": values.min().item() if values.size else None,
+        "max": values.max().item() if values.size else None,
+        "mean": round(float(values.mean(dtype=float)), 5) if values.size else None,
+        "not_finite": array.size - values.size,
+    }
+    is_countable = volume.channels == 1 and array.dtype.kind in "iub" and not volume.modality
+    if is_countable and (volume.targets or len(label_values(array[::4, ::4, ::2])) <= _MAX_LABELS):
+        names = {value: str(value) for value in label_values(array)}
+        targets = {t.name: t.values for t in volume.targets} or {n: (v,) for v, n in names.items()}
+        counts = {name: int(np.count_nonzero(holds(array, own))) for name, own in targets.items()}
+        facts["kind"] = "mask"
+        facts["structures"] = {
+            name: {
+                "values": list(targets[name]),
+                "voxels": n,
+                "ml": round(n * volume.grid.voxel_mm3 / 1000, 3),
+            }
+            for name, n in counts.items()
+        }
+    return facts
+
+
+def _dataset_facts(
+    dataset: Dataset, on_progress: Callable[[int, int], None] | None
+) -> dict[str, Any]:
+    found = survey(dataset, on_progress=on_progress)
+    spacings = [each.spacing_mm for each in found.facts.values()]
+    cases_with = Counter(
+        target.name
+        for each in found.facts.values()
+        for target in found.targets
+        if set(target.values) & set(each.label_values)
+    )
+    return {
+        "kind": "dataset",
+        "layout": dataset.layout,
+        "cases": len(dataset.cases),
+        "patients": len({case.patient or case.name for case in dataset.cases}),
+        "modality": found.modality,
+        "channels": list(dataset.channel_names),
+        "median_spacing_mm": np.median(spacings, axis=0).round(3).tolist() if spacings else None,
+        "targets": {
+            t.name: {"values": list(t.values), "cases": cases_with[t.name]} for t in found.targets
+        },
+        "problems": [
+            {"severity": each.severity, "case": each.case, "message": str(each)}
+            for each in found.problems
+        ],
+    }

@@ -1,0 +1,216 @@
+"""Single DICOM files, and the frames that they hold."""
+
+import struct
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from io import BytesIO
+from typing import IO, Any
+
+import numpy as np
+import pydicom
+from pydicom import Dataset, uid
+from pydicom.errors import BytesLengthException, InvalidDicomError
+from pydicom.pixels import get_decoder
+
+from finevox.errors import InputError
+from finevox.geometry import Array
+from finevox.io.dicom import codecs
+from finevox.io.limits import check_shape
+from finevox.io.tree import Node
+from finevox.io.voxels import fill_from
+
+_FAULTS = (
+    InvalidDicomError,
+    BytesLengthException,
+    struct.error,
+    AttributeError,
+    EOFError,
+    IndexError,
+    KeyError,
+    OSError,
+    RuntimeError,
+    StopIteration,
+    TypeError,
+    ValueError,
+)
+_PIXEL_DATA_TAG = b"\xe0\x7f\x10\x00"
+_PIXEL_HEADER_BYTES = {uid.ImplicitVRLittleEndian: 8, uid.ExplicitVRLittleEndian: 12}
+
+# Real files break pydicom's value rules all the time, and its warnings quote patients' data.
+warnings.filterwarnings("ignore", module=r"pydicom\.(valuerep|charset|filereader|dataelem)")
+
+
+@contextmanager
+def faults_named(name: object) -> Iterator[None]:
+    """pydicom parses lazily, so a damaged file can fail wherever a value is first used."""
+    try:
+        yield
+    except _FAULTS as error:
+        raise InputError(f"{name}: is incomplete or damaged DICOM ({error}).") from error
+
+
+@dataclass(frozen=True, eq=False)
+class Instance:
+    """A file's header, and where its pixels start.
+
+    Attributes:
+        content: The whole file, kept where reading it again would mean inflating it again.
+    """
+
+    node: Node
+    header: Dataset
+    pixels_at: int
+    content: bytes | None
+
+    @classmethod
+    def read(cls, node: Node, *, keep: bool = True) -> "Instance | None":
+        """None if the file is not DICOM."""
+        with node.open() as file:
+            if not _starts_like_dicom(file):
+                return None
+            with faults_named(node.path):
+                header = pydicom.dcmread(file, stop_before_pixels=True, force=True)
+            header.file_meta.setdefault("TransferSyntaxUID", _syntax_without_meta(header))
+            content = file.getvalue() if keep and isinstance(file, BytesIO) else None
+            return cls(node, header, file.tell(), content)
+
+    def text(self, keyword: str) -> str:
+        value = self.header.get(keyword)
+        return "" if value is None else str(value)
+
+    def read_pixels(self, out: Array | None = None) -> Array:
+        """Stored values (frames, rows, columns), straight into `out` if its type is theirs."""
+        with self._open() as file, faults_named(self.node.path):
+            header, syntax = self.header, self.header.file_meta.TransferSyntaxUID
+            shape = (int(header.get("NumberOfFrames") or 1), header.Rows, header.Columns)
+            check_shape(self.node.path, shape)
+            file.seek(self.pixels_at)
+            is_plain = syntax in _PIXEL_HEADER_BYTES and header.BitsAllocated in (8, 16, 32)
+            if not is_plain or not file.read(_PIXEL_HEADER_BYTES[syntax]).startswith(
+                _PIXEL_DATA_TAG
+            ):
+                file.seek(0)
+                whole = pydicom.dcmread(file, force=True)
+                whole.file_meta = header.file_meta
+                plugin = codecs.plugin_for(syntax)
+                return get_decoder(syntax).as_array(whole, decoding_plugin=plugin)[0].reshape(shape)
+            dtype = np.dtype(f"<{'ui'[header.PixelRepresentation]}{header.BitsAllocated // 8}")
+            fits = out is not None and out.itemsize == dtype.itemsize and out.dtype.kind != "f"
+            pixels = out.view(dtype) if out is not None and fits else np.empty(shape, dtype)
+            fill_from(file, pixels)
+            if unused := header.BitsAllocated - header.BitsStored:
+                # Shifting up and back clears overlay bits, and extends the sign.
+                pixels <<= unused
+                pixels >>= unused
+            return pixels
+
+    @contextmanager
+    def _open(self) -> Iterator[IO[bytes]]:
+        if self.content is None:
+            with self.node.open() as file:
+                yield file
+        else:
+            yield BytesIO(self.content)
+
+
+@dataclass(frozen=True, eq=False)
+class Frame:
+    """One plane of pixels, in LPS millimetres.
+
+    Attributes:
+        steps: (2, 3), from one column to the next and from one row to the next.
+    """
+
+    instance: Instance
+    index: int
+    origin: Array
+    steps: Array
+    slope: float
+    intercept: float
+
+    def value(self, group: str, keyword: str) -> Any:
+        return frame_value(self.instance.header, self.index, group, keyword)
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        return self.instance.header.Columns, self.instance.header.Rows
+
+
+def frames_of(instance: Instance) -> list[Frame]:
+    """The frames that have a place in the patient."""
+    header, frames = instance.header, []
+    with faults_named(instance.node.path):
+        count = int(header.get("NumberOfFrames") or 1)
+        if "Rows" not in header or (count > 1 and "PerFrameFunctionalGroupsSequence" not in header):
+            return []
+        check_shape(instance.node.path, (header.Columns, header.Rows, count))
+        for index in range(count):
+            origin, cosines, spacing, slope, intercept = (
+                _numbers(header, index, *where)
+                for where in (
+                    ("PlanePositionSequence", "ImagePositionPatient"),
+                    ("PlaneOrientationSequence", "ImageOrientationPatient"),
+                    ("PixelMeasuresSequence", "PixelSpacing"),
+                    ("PixelValueTransformationSequence", "RescaleSlope"),
+                    ("PixelValueTransformationSequence", "RescaleIntercept"),
+                )
+            )
+            if (len(origin), len(cosines), len(spacing)) == (3, 6, 2):
+                # PixelSpacing gives the distance between rows first.
+                steps = np.reshape(cosines, (2, 3)) * [[spacing[1]], [spacing[0]]]
+                rescale = (*slope, 1)[0] or 1, (*intercept, 0)[0]
+                frames.append(Frame(instance, index, np.array(origin), steps, *rescale))
+    return frames
+
+
+def frame_value(header: Dataset, index: int, group: str, keyword: str) -> Any:
+    return _holder(header, index, group, keyword).get(keyword)
+
+
+def decimals(holder: Dataset, keyword: str) -> list[float]:
+    """A decimal string's numbers, without the object that pydicom would make of each."""
+    element = holder.get_item(keyword) if keyword in holder else None
+    if element is None or element.value in (None, b"", ""):
+        return []
+    if isinstance(element.value, bytes):
+        return [float(part) for part in element.value.strip(b" \0").split(b"\\") if part]
+    return np.array(element.value, float).ravel().tolist()
+
+
+def _numbers(header: Dataset, index: int, group: str, keyword: str) -> list[float]:
+    return decimals(_holder(header, index, group, keyword), keyword)
+
+
+def _holder(header: Dataset, index: int, group: str, keyword: str) -> Dataset:
+    """The frame's own functional group, else the shared one, else the header itself."""
+    if 0x52009230 in header or 0x52009229 in header:
+        for sequence, item in (
+            ("PerFrameFunctionalGroupsSequence", index),
+            ("SharedFunctionalGroupsSequence", 0),
+        ):
+            if (
+                (items := header.get(sequence))
+                and (own := items[item].get(group))
+                and keyword in own[0]
+            ):
+                return own[0]
+    return header
+
+
+def _starts_like_dicom(file: IO[bytes]) -> bool:
+    """With the standard's preamble, or without it and straight into group 2 or 8."""
+    start = file.read(132)
+    file.seek(0)
+    return start[128:] == b"DICM" or (start[:2] in (b"\2\0", b"\x08\0") and start[3:4] == b"\0")
+
+
+def _syntax_without_meta(header: Dataset) -> uid.UID:
+    is_implicit, is_little = header.original_encoding
+    if not is_little:
+        return uid.ExplicitVRBigEndian
+    return uid.ImplicitVRLittleEndian if is_implicit else uid.ExplicitVRLittleEndian
+
+
+codecs.register()

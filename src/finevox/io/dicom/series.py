@@ -1,0 +1,73 @@
+"""Reading a series' pixels, in real units."""
+
+import logging
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+
+from finevox.geometry import Array
+from finevox.io.dicom.catalogue import Series
+from finevox.io.dicom.instances import Frame, Instance, faults_named
+from finevox.io.dicom.stack import Stack, depths_mm
+from finevox.parallel import map_ahead
+from finevox.volume import Source, Volume
+
+log = logging.getLogger(__name__)
+
+
+def read_series(series: Series, path: Path, *, is_mask: bool = False) -> Volume:
+    stack = Stack.of(series.frames, path)
+    slices = _read_slices(stack.frames, np.int16) if _are_whole(stack.frames) else None
+    if slices is None:
+        slices = _read_slices(stack.frames, np.float32)
+    if not stack.is_even and not is_mask:
+        gaps = np.diff(depths_mm(stack.frames))
+        log.warning(
+            "%s: its slices are %.3g to %.3g mm apart, so they were resampled to %.3g mm.",
+            *(path, gaps.min(), gaps.max(), stack.grid.spacing_mm[2]),
+        )
+    array = stack.labels_on_grid(slices) if is_mask else stack.values_on_grid(slices)
+    # The volume keeps the headers for DICOM outputs, and need not keep the files' bytes.
+    headers = {frame.instance: replace(frame.instance, content=None) for frame in stack.frames}
+    frames = tuple(replace(frame, instance=headers[frame.instance]) for frame in stack.frames)
+    files = tuple(instance.node.path for instance in headers)
+    source = Source(path, "dicom", replace(stack, frames=frames), files)
+    modality = None if is_mask else series.text("Modality") or None
+    return Volume(array, stack.grid.affine, modality=modality, source=source)
+
+
+def _are_whole(frames: Sequence[Frame]) -> bool:
+    return all(frame.slope == 1 and frame.intercept % 1 == 0 for frame in frames)
+
+
+def _read_slices(frames: Sequence[Frame], dtype: type[np.number]) -> Array | None:
+    """(slices, rows, columns), or None if the values do not fit an integer `dtype`."""
+    result = np.empty((len(frames), *frames[0].shape[::-1]), dtype)
+    places: dict[Instance, list[int]] = {}
+    for place, frame in enumerate(frames):
+        places.setdefault(frame.instance, []).append(place)
+
+    def fill(instance: Instance) -> bool:
+        first = places[instance][0]
+        is_single = "NumberOfFrames" not in instance.header
+        pixels = instance.read_pixels(result[first : first + 1] if is_single else None)
+        for place in places[instance]:
+            frame = frames[place]
+            with faults_named(instance.node.path):
+                stored = pixels[frame.index]
+            if dtype is np.float32:
+                result[place] = stored * frame.slope + frame.intercept
+                continue
+            if frame.intercept or stored.dtype != dtype:
+                low, high = (float(each) + frame.intercept for each in (stored.min(), stored.max()))
+                if stored.dtype.kind == "f" or low < -(1 << 15) or high >= 1 << 15:
+                    return False
+            if frame.intercept or not np.may_share_memory(stored, result):
+                shift = np.int64(frame.intercept).astype(dtype)
+                np.add(stored, shift, out=result[place], dtype=dtype, casting="unsafe")
+        return True
+
+    is_compressed = frames[0].instance.header.file_meta.TransferSyntaxUID.is_compressed
+    return result if all((map_ahead if is_compressed else map)(fill, places)) else None

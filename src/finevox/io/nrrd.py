@@ -1,0 +1,143 @@
+"""NRRD, and 3D Slicer's `.seg.nrrd` with its names, colours and layers."""
+
+import re
+import zlib
+from collections.abc import Iterator
+from dataclasses import replace
+from functools import partial
+from io import BytesIO
+from pathlib import Path
+from typing import IO, Any
+from urllib.parse import quote, unquote
+
+import nrrd
+import numpy as np
+
+from finevox.errors import InputError
+from finevox.geometry import Array, Grid
+from finevox.io import note
+from finevox.io.limits import check_shape
+from finevox.io.options import LPS_TO_RAS, ReadOptions
+from finevox.io.structures import Structure, colour_of, flatten
+from finevox.io.tree import Node
+from finevox.io.voxels import storable
+from finevox.volume import Source, Volume, label_values
+
+_TO_RAS = {"ras": (1, 1, 1), "las": (-1, 1, 1), "lps": (-1, -1, 1)}
+_FAULTS = (nrrd.NRRDError, ValueError, KeyError, EOFError, StopIteration, zlib.error)
+
+
+def read(node: Node, options: ReadOptions) -> Volume:
+    path = node.path
+    with node.open() as file:
+        try:
+            header = _read_header(file)
+            check_shape(path, header["sizes"])
+            array = nrrd.read_data(header, file, str(path))
+            array, affine = _placed(array, header, path, options)
+            segments = list(_segments(header, array))
+        except _FAULTS as error:
+            raise InputError(f"{path}: is incomplete or no NRRD file ({error}).") from error
+    array = array.astype(array.dtype.newbyteorder("="), copy=False)
+    source = Source(path, "seg-nrrd" if segments else "nrrd")
+    known = note.read_note(header.get(note.KEY), path, (*array.shape, 1)[3])
+    if not segments:
+        return Volume(array, affine, source=source, **known)
+    mask = flatten(segments, Grid(array.shape[:3], affine), source, options)
+    # The note knows how targets nest, unless the segments were edited since.
+    return replace(mask, **known) if known.get("label_names") == mask.label_names else mask
+
+
+def structure_values(node: Node) -> list[tuple[str, int]]:
+    with node.open() as file:
+        try:
+            return [(each.name, each.value) for each in _segments(_read_header(file), np.empty(0))]
+        except _FAULTS:
+            return []  # Reading the file proper names the fault.
+
+
+def write(volume: Volume, path: Path, fields: dict[str, str] | None = None) -> None:
+    array, affine = storable(volume.array), LPS_TO_RAS @ volume.affine
+    directions, kinds = affine[:3, :3].T, ["domain"] * 3
+    if array.ndim == 4:
+        array, kinds = np.moveaxis(array, 3, 0), ["vector", *kinds]
+        directions = np.vstack([np.full(3, np.nan), directions])
+    header = {
+        "space": "left-posterior-superior",
+        "space directions": directions,
+        "space origin": affine[:3, 3],
+        "kinds": kinds,
+        "encoding": "gzip",
+    }
+    if text := note.write_note(volume):
+        header[note.KEY] = text
+    content = BytesIO()
+    nrrd.write(content, array, header | (fields or {}), compression_level=1)
+    # pynrrd writes ASCII alone and Slicer reads UTF-8, so names went in with percent escapes.
+    head, blank, voxels = content.getvalue().partition(b"\n\n")
+    head = re.sub(
+        rb"(?m)^Segment\d+_Name:=.*$", lambda line: unquote(line[0].decode()).encode(), head
+    )
+    path.write_bytes(head + blank + voxels)
+
+
+def write_segmentation(mask: Volume, path: Path) -> None:
+    names = {value: str(value) for value in label_values(mask.array)} | dict(mask.label_names)
+    fields = {
+        "Segmentation_MasterRepresentation": "Binary labelmap",
+        "Segmentation_ContainedRepresentationNames": "Binary labelmap|",
+        "Segmentation_ReferenceImageExtentOffset": "0 0 0",
+    }
+    for index, (value, name) in enumerate(sorted(names.items())):
+        segment = {
+            "ID": f"Segment_{value}",
+            "Name": quote(" ".join(name.split())),
+            "LabelValue": str(value),
+            "Layer": "0",
+            "Color": " ".join(f"{part / 255:.4f}" for part in colour_of(mask, value)),
+            "Extent": " ".join(f"0 {length - 1}" for length in mask.grid.shape),
+        }
+        fields |= {f"Segment{index}_{key}": text for key, text in segment.items()}
+    write(mask, path, fields)
+
+
+def _read_header(file: IO[bytes]) -> dict[str, Any]:
+    """pynrrd drops what is not ASCII from bytes, so it gets text."""
+    return nrrd.read_header(line.decode() for line in iter(file.readline, b""))
+
+
+def _placed(
+    array: Array, header: dict[str, Any], path: Path, options: ReadOptions
+) -> tuple[Array, Array]:
+    """The array with any channels last, and its affine."""
+    space = header.get("space", "").lower()
+    initials = "".join(word[0] for word in space.split("-")) if "-" in space else space
+    directions = np.array(
+        header.get("space directions", np.diag(header.get("spacings", [1] * array.ndim))), float
+    )
+    spatial = np.isfinite(directions).all(axis=1)
+    if np.count_nonzero(spatial) != 3:
+        raise InputError(f"{path}: has {np.count_nonzero(spatial)} axes in space, expected 3.")
+    array = array.transpose(np.argsort(~spatial, kind="stable"))
+    array = array[..., 0] if array.shape[3:] == (1,) else array
+    if initials not in _TO_RAS:
+        return array, options.assumed_affine(path, np.linalg.norm(directions[spatial], axis=1))
+    affine = np.eye(4)
+    affine[:3, :3], affine[:3, 3] = directions[spatial].T, header.get("space origin", 0)
+    return array, np.diag([*_TO_RAS[initials], 1]) @ affine
+
+
+def _segments(header: dict[str, Any], array: Array) -> Iterator[Structure]:
+    def inside(layer: int, value: int) -> Array:
+        return (array[..., layer] if array.ndim == 4 else array) == value
+
+    numbers = sorted(int(m[1]) for key in header if (m := re.fullmatch(r"Segment(\d+)_ID", key)))
+    for number in numbers:
+        # Before Slicer 4.11, each segment was a layer of ones.
+        defaults = {"Name": f"Segment {number + 1}", "Layer": number, "LabelValue": 1, "Color": ""}
+        name, layer, value, colour = (
+            header.get(f"Segment{number}_{k}", v) for k, v in defaults.items()
+        )
+        parts = [round(255 * float(part)) for part in colour.split()]
+        rgb = (parts[0], parts[1], parts[2]) if len(parts) == 3 else None
+        yield Structure(name, int(value), partial(inside, int(layer), int(value)), rgb)

@@ -1,0 +1,254 @@
+"""Telling what a path holds, and handing it to its format's reader."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from finevox.errors import InputError
+from finevox.files import PathLike
+from finevox.geometry import Array
+from finevox.io import names
+from finevox.io.channels import LABEL_KEYS, MR_KEYS, modality_of, split_channel, stack_channels
+from finevox.io.options import ReadOptions
+from finevox.io.structures import Structure, flatten
+from finevox.io.tree import Node, locate
+from finevox.volume import Source, Volume, label_values
+
+if TYPE_CHECKING:
+    from finevox.io.dicom.instances import Instance
+
+IRCAD_SCAN, IRCAD_MASKS = ("PATIENT_DICOM", "PATIENT_DICOM.zip"), ("MASKS_DICOM", "MASKS_DICOM.zip")
+_NEVER_DICOM = (".csv", ".json", ".md", ".npz", ".png", ".raw", ".txt", ".zip", ".zraw")
+
+
+def read(
+    path: PathLike,
+    *,
+    series: str | int | None = None,
+    orientation: str | None = None,
+    structures: Sequence[str] = (),
+    reference: Volume | PathLike | None = None,
+) -> Volume:
+    """Read a scan or a mask: a file, a DICOM folder or zip, or a folder of channels or structures.
+
+    Args:
+        series: The DICOM series to take where there are several, as listed in the error.
+        orientation: Where the axes point, such as "LPS", for a file that does not say.
+        structures: The structures to take, as `NAME` or `NAME=PATTERN,...`. Later ones win.
+        reference: The scan on which a DICOM-SEG, an RTSTRUCT or PNG slices were drawn.
+    """
+    options = ReadOptions(None if series is None else str(series), orientation, tuple(structures))
+    if reference is not None and not isinstance(reference, Volume):
+        reference = Reader(replace(options, structures=())).read(Path(reference))
+    return Reader(options, reference, is_mask=bool(structures)).read(Path(path))
+
+
+@dataclass(frozen=True)
+class Reader:
+    """
+    Attributes:
+        is_mask: Labels are expected, so in a folder they count for more than a scan does.
+    """
+
+    options: ReadOptions
+    reference: Volume | None = None
+    is_mask: bool = False
+
+    def read(self, path: Path) -> Volume:
+        return self._node(locate(path))
+
+    def _node(self, node: Node) -> Volume:
+        volume = self._folder(node) if node.is_folder else self._file(node)
+        if self.reference and volume.source and volume.source.format == "seg-nrrd":
+            # Slicer may crop a segmentation to its content.
+            return volume.padded_to(self.reference)
+        return volume
+
+    def _file(self, node: Node) -> Volume:
+        kind = names.FORMAT_OF_ENDING.get(names.ending(node.path))
+        if kind in ("nrrd", "seg-nrrd"):
+            from finevox.io import nrrd
+
+            volume = nrrd.read(node, self.options)
+        elif kind == "nifti":
+            from finevox.io import nifti
+
+            volume = nifti.read(node, self.options)
+        elif kind == "metaimage":
+            from finevox.io import metaimage
+
+            volume = metaimage.read(node)
+        else:
+            return self._dicom(node)
+        if self.options.structures and volume.source and volume.source.format != "seg-nrrd":
+            mask = volume.as_mask()
+            return flatten(structures_in(mask), mask.grid, volume.source, self.options)
+        return volume
+
+    def _folder(self, outer: Node) -> Volume:
+        node = outer.unwrapped()
+        if ircad := node.child(*(IRCAD_MASKS if self.is_mask else IRCAD_SCAN)):
+            return self._folder(ircad)
+        children = node.children()
+        files = [each for each in children if names.is_volume_file(each.path)]
+        pictures = [each for each in children if each.path.suffix.lower() == ".png"]
+        folders = [each for each in children if each.is_folder]
+        if node.path.name.removesuffix(".zip") in IRCAD_MASKS or (
+            self.is_mask and len(folders) > 1 and not files
+        ):
+            return self._structure_files(outer, folders)
+        prefers_dicom = (files or pictures) and not self.is_mask and holds_dicom(node, deep=False)
+        if files and not prefers_dicom:
+            return self._volume_files(outer, files)
+        if pictures and not prefers_dicom and (self.is_mask or not folders):
+            from finevox.io import png
+
+            return png.read(node, pictures, self._reference_for(node))
+        return self._dicom(outer)
+
+    def _volume_files(self, folder: Node, files: list[Node]) -> Volume:
+        keys = [split_channel(file.path)[1] for file in files]
+        labels = [file for file, key in zip(files, keys, strict=True) if key in LABEL_KEYS]
+        channels = {
+            key: file for file, key in zip(files, keys, strict=True) if key not in LABEL_KEYS
+        }
+        are_channels = len({split_channel(file.path)[0] for file in files}) == 1 and all(
+            key in MR_KEYS
+            or key in ("ct", "image", "imaging")
+            or (len(key) == 4 and key.isdecimal())
+            for key in channels
+        )
+        if are_channels and self.is_mask and len(labels) == 1:
+            return self._node(labels[0])
+        if are_channels and channels and not self.is_mask:
+            scan = stack_channels([self._file(file) for file in channels.values()])
+            named = tuple(channels) if len(channels) == scan.channels else scan.channel_names
+            return replace(scan, channel_names=named, modality=scan.modality or modality_of(named))
+        if len(files) == 1 and not self.is_mask:
+            return self._file(files[0])
+        return self._structure_files(folder, files)
+
+    def _structure_files(self, folder: Node, files: list[Node]) -> Volume:
+        if not files:
+            raise InputError(f"{folder.path}: holds no masks.")
+        part = Reader(
+            replace(self.options, structures=(), series=None), self.reference, is_mask=True
+        )
+        frame = self.reference or part._node(files[0])
+
+        def inside(file: Node) -> Array:
+            mask = part._node(file).as_mask().aligned_to(frame)
+            if len(label_values(mask.array)) > 1:
+                raise InputError(
+                    f"{file.path}: has several label values, so {folder.path} is not one mask for "
+                    "each structure. Name a single file."
+                )
+            return mask.array != 0
+
+        structures = [
+            Structure(names.case_name(file.path), number, partial(inside, file))
+            for number, file in enumerate(files, start=1)
+        ]
+        header = frame.source.header if frame.source else None
+        source = Source(folder.path, "structure files", header, tuple(file.path for file in files))
+        return flatten(structures, frame.grid, source, self.options)
+
+    def _dicom(self, node: Node) -> Volume:
+        from finevox.io.dicom import catalogue, rtstruct, seg
+        from finevox.io.dicom.series import read_series
+
+        instances = catalogue.read_instances(node)
+        if not instances:
+            raise InputError(
+                f"{node.path}: expected DICOM, NIfTI, NRRD or MetaImage, and found none."
+            )
+        found = catalogue.list_series(instances)
+        labels = [each for each in instances if each.text("Modality") in catalogue.LABEL_MODALITIES]
+        if not labels or (found and not self.is_mask):
+            wanted = None if self.is_mask and len(found) == 1 else self.options.series
+            return read_series(
+                catalogue.choose_series(found, wanted, node.path), node.path, is_mask=self.is_mask
+            )
+        if len(labels) > 1:
+            listed = ", ".join(str(each.node.path) for each in labels)
+            raise InputError(f"{node.path}: holds several label objects. Name one of: {listed}.")
+        if labels[0].text("Modality") == "RTSTRUCT":
+            return rtstruct.read(labels[0], self._reference_for(labels[0].node), self.options)
+        return seg.read(labels[0], self.reference, self.options)
+
+    def _reference_for(self, node: Node) -> Volume:
+        """The given scan, else the one series that lies beside the labels."""
+        if self.reference:
+            return self.reference
+        from finevox.io.dicom import catalogue
+        from finevox.io.dicom.series import read_series
+
+        folder = locate(node.path.parent)
+        if not (found := catalogue.list_series(catalogue.read_instances(folder))):
+            raise InputError(
+                f"{node.path}: has no grid of its own, and no DICOM series lies beside it. "
+                "Name the series that it was drawn on with --reference."
+            )
+        return read_series(
+            catalogue.choose_series(found, self.options.series, folder.path), folder.path
+        )
+
+
+def structures_in(mask: Volume) -> list[Structure]:
+    """A label map's labels, each by its name or else its value."""
+    known = {value: str(value) for value in label_values(mask.array)} | dict(mask.label_names)
+    return [
+        Structure(name, value, partial(mask.array.__eq__, value), mask.label_colours.get(value))
+        for value, name in known.items()
+    ]
+
+
+def structure_values(path: Path) -> list[tuple[str, int]]:
+    """The names and numbers of the structures at `path`, without reading voxels; maybe none."""
+    node = Node.find(path)
+    if node is None:
+        return []
+    if node.is_folder:
+        children = node.unwrapped().children()
+        parts = [each for each in children if each.is_folder or names.is_volume_file(each.path)]
+        if parts:
+            return [
+                (names.case_name(each.path), number) for number, each in enumerate(parts, start=1)
+            ]
+        return structure_values(children[0].path) if len(children) == 1 else []
+    if names.ending(path).endswith(".nrrd"):
+        from finevox.io import nrrd
+
+        return nrrd.structure_values(node)
+    if instance := None if names.is_volume_file(path) else first_instance(node):
+        from finevox.io.dicom import rtstruct, seg
+        from finevox.io.dicom.instances import faults_named
+
+        with faults_named(path):
+            if module := {"SEG": seg, "RTSTRUCT": rtstruct}.get(instance.text("Modality")):
+                return module.structure_values(instance)
+    return []
+
+
+def needs_reference(path: Path) -> bool:
+    """Whether these labels are read onto a scan's grid, as they lack or may not fill their own."""
+    return names.ending(path) == ".seg.nrrd" or not names.is_volume_file(path)
+
+
+def holds_dicom(node: Node, *, deep: bool) -> bool:
+    """Whether a DICOM file lies in a folder or, if `deep`, anywhere below it."""
+    files = node.files() if deep else (each for each in node.children() if not each.is_folder)
+    return any(map(first_instance, files))
+
+
+def first_instance(node: Node) -> "Instance | None":
+    """The header of the first DICOM file at or below `node`."""
+    for file in node.files():
+        if not names.is_volume_file(file.path) and file.path.suffix.lower() not in _NEVER_DICOM:
+            from finevox.io.dicom.instances import Instance
+
+            if instance := Instance.read(file, keep=False):
+                return instance
+    return None

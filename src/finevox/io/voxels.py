@@ -1,0 +1,44 @@
+"""Arrays to and from streams of bytes, first axis fastest, with no copy on the way."""
+
+import os
+from collections.abc import Sequence
+from typing import IO, Any
+
+import numpy as np
+
+from finevox.geometry import Array
+
+_CHUNK_BYTES = 1 << 20
+
+
+def read_voxels(stream: Any, shape: Sequence[int], dtype: np.dtype[Any]) -> Array:
+    array = np.empty(shape, dtype, order="F")
+    fill_from(stream, array.T)
+    return array.astype(dtype.newbyteorder("="), copy=False)
+
+
+def fill_from(stream: Any, array: Array) -> None:
+    """Fill a C-contiguous array. Raises EOFError if the stream ends early."""
+    unfilled = array.reshape(-1).view(np.uint8).data
+    while unfilled.nbytes:
+        if not (count := stream.readinto(unfilled[:_CHUNK_BYTES])):
+            raise EOFError(f"{unfilled.nbytes:,} of {array.nbytes:,} bytes of voxels are missing")
+        unfilled = unfilled[count:]
+
+
+def write_voxels(stream: IO[bytes], array: Array) -> None:
+    for slab in np.array_split(array.T, min(array.nbytes // _CHUNK_BYTES + 1, array.shape[-1])):
+        stream.write(np.ascontiguousarray(slab).reshape(-1).view(np.uint8).data)
+
+
+def storable(array: Array) -> Array:
+    """In a type that every format has."""
+    if array.dtype == bool:
+        return array.view(np.uint8)
+    return array.astype(
+        np.float32 if array.dtype == np.float16 else array.dtype.newbyteorder("<"), copy=False
+    )
+
+
+def compression_threads() -> int:
+    return min(os.cpu_count() or 1, 4)

@@ -1,0 +1,122 @@
+"""Deciding which labels of a predicted mask stand for which of the truth's."""
+
+import logging
+from collections.abc import Sequence
+from dataclasses import dataclass
+from itertools import permutations
+
+from finevox.errors import InputError, unknown_name
+from finevox.targets import Target, name_key, parse_targets
+from finevox.volume import Volume, label_values
+
+log = logging.getLogger(__name__)
+_HINT = "Say what to compare, as in --target liver=1,2 or, where values differ, --target liver=1:6."
+
+
+@dataclass(frozen=True)
+class Match:
+    name: str
+    predicted: frozenset[int]
+    truth: frozenset[int]
+
+
+def match_targets(
+    predicted: Volume,
+    truth: Volume,
+    requested: Sequence[Target | str] = (),
+    ignore_label: int | None = None,
+) -> list[Match]:
+    """Match as requested, else by name, else by value. Raise where that would be a guess."""
+    if requested:
+        matches = [_requested(str(each), predicted, truth) for each in requested]
+        parse_targets(Target(match.name, tuple(match.truth)) for match in matches)
+        return matches
+    if _is_named(predicted) and _is_named(truth):
+        return _by_name(predicted, truth)
+    found = {side: set(label_values(side.array)) - {ignore_label} for side in (predicted, truth)}
+    named = predicted if _is_named(predicted) else truth
+    if not _is_named(named):
+        values = sorted(found[predicted] | found[truth])
+        return [Match(str(value), frozenset({value}), frozenset({value})) for value in values]
+    other = truth if named is predicted else predicted
+    if stray := found[other] - _named_values(named):
+        raise InputError(
+            f"{other.name}: has no label names, and holds values ({_listed(stray)}) that "
+            f"{named.name} does not name, so the two may number their labels differently. {_HINT}"
+        )
+    return [Match(t.name, frozenset(t.values), frozenset(t.values)) for t in named.targets]
+
+
+def _requested(text: str, predicted: Volume, truth: Volume) -> Match:
+    """Read `NAME`, `NAME=LABELS` or `NAME=PREDICTED:TRUTH`. A label is a value or a name."""
+    name, _, labels = (part.strip() for part in text.partition("="))
+    ours, colon, theirs = (labels or name).partition(":")
+    theirs = theirs if colon else ours
+    return Match(name, _values(ours, predicted, truth), _values(theirs, truth, predicted))
+
+
+def _values(labels: str, mask: Volume, other: Volume) -> frozenset[int]:
+    named = mask if _is_named(mask) else other
+    known = {name: (value,) for value, name in named.label_names.items()}
+    known |= {target.name: target.values for target in named.targets}
+    by_key = {name_key(name): values for name, values in known.items()}
+    values: set[int] = set()
+    for label in map(str.strip, labels.split(",")):
+        if label.removeprefix("-").isdecimal():
+            values.add(int(label))
+        elif name_key(label) in by_key:
+            values.update(by_key[name_key(label)])
+        elif known:
+            raise unknown_name(f"label of {named.name},", label, known)
+        else:
+            raise InputError(f"Neither mask names its labels, so '{label}' is unknown. {_HINT}")
+    return frozenset(Target(labels, tuple(values)).values)
+
+
+def _by_name(predicted: Volume, truth: Volume) -> list[Match]:
+    ours, theirs = (
+        {name_key(target.name): target for target in parse_targets(side.targets)}
+        for side in (predicted, truth)
+    )
+    matches = [
+        Match(target.name, frozenset(ours[key].values), frozenset(target.values))
+        for key, target in theirs.items()
+        if key in ours
+    ]
+    both = (
+        f"{predicted.name} has {' '.join(map(str, ours.values()))}, and "
+        f"{truth.name} has {' '.join(map(str, theirs.values()))}"
+    )
+    if not matches:
+        raise InputError(f"No target has the same name on both sides: {both}. {_HINT}")
+    joins_more = any(
+        narrow < wide and (wide - narrow) & _named_values(side)
+        for match in matches
+        for narrow, wide, side in (
+            (match.truth, match.predicted, truth),
+            (match.predicted, match.truth, predicted),
+        )
+    )
+    nests_otherwise = any(
+        (a.predicted < b.predicted) != (a.truth < b.truth) for a, b in permutations(matches, 2)
+    )
+    if joins_more or nests_otherwise:
+        raise InputError(f"Targets of one name join different labels: {both}. {_HINT}")
+    if unmatched := [
+        t.name for key, t in (ours | theirs).items() if (key in ours) != (key in theirs)
+    ]:
+        log.warning("Not scored, as only one side has them: %s.", ", ".join(unmatched))
+    return matches
+
+
+def _is_named(mask: Volume) -> bool:
+    """A label that is only called by its number has no name."""
+    return any(target.name != str(target.values[0]) for target in mask.targets)
+
+
+def _named_values(mask: Volume) -> set[int]:
+    return {value for target in mask.targets for value in target.values} | set(mask.label_names)
+
+
+def _listed(values: set[int]) -> str:
+    return ", ".join(map(str, sorted(values)[:8])) + (", ..." if len(values) > 8 else "")

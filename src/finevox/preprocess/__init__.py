@@ -1,0 +1,1 @@
+"""From a dataset's fingerprint to a plan, and the steps that training and prediction share."""

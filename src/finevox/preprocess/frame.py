@@ -1,0 +1,118 @@
+"""The way from a scan's grid to a network's, and back."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from finevox.errors import InputError
+from finevox.geometry import Array, Box, Grid, Reorientation, bounding_box
+from finevox.preprocess.plan import Normalisation, Plan
+from finevox.preprocess.resize import Resizer, resize_classes
+from finevox.volume import Volume
+
+MAX_NETWORK_VOXELS = 1 << 30
+_AIR_HU = -500
+
+
+@dataclass(frozen=True)
+class Frame:
+    """Crop `grid` to `box`, resize it to `shape`, then `turn` it to RAS.
+
+    Turning comes last because it moves memory, and the resized array is the smaller one.
+    """
+
+    grid: Grid
+    box: Box
+    shape: tuple[int, ...]
+    turn: Reorientation
+
+    @classmethod
+    def of(cls, scan: Volume, plan: Plan) -> "Frame":
+        turn = Reorientation.to_ras(scan.affine)
+        is_ct = plan.normalisation[0].window is not None
+        box = content_box(scan, is_ct) if plan.crop else whole_box(scan)
+        spacing_mm = [plan.spacing_mm[axis] for axis in turn.inverse().order]
+        shape = tuple(
+            max(round((part.stop - part.start) * old / new), 1)
+            for part, old, new in zip(box, scan.spacing_mm, spacing_mm, strict=True)
+        )
+        if np.prod(shape, dtype=float) > MAX_NETWORK_VOXELS:
+            raise InputError(
+                f"{scan.name}: its {scan.grid} would become {' x '.join(map(str, shape))} voxels "
+                f"for this model, above the limit of {MAX_NETWORK_VOXELS:,}. Check its voxel size."
+            )
+        return cls(scan.grid, box, shape, turn)
+
+    @property
+    def box_shape(self) -> tuple[int, ...]:
+        return tuple(part.stop - part.start for part in self.box)
+
+    def image(self, scan: Volume, plan: Plan) -> Tensor:
+        """The normalised scan (channels, X, Y, Z) on the network's grid."""
+        resize = Resizer(self.box_shape, self.shape)
+        channels = []
+        for array, rule in zip(scan.channel_arrays, plan.normalisation, strict=True):
+            values = torch.from_numpy(normalise(array[self.box], rule))
+            channels.append(values if self.shape == self.box_shape else resize(values))
+        return _turned(torch.stack(channels), self.turn)
+
+    def classes(self, classes: Array) -> Array:
+        """A map of classes on the network's grid."""
+        return np.ascontiguousarray(self.turn.apply(resize_classes(classes[self.box], self.shape)))
+
+    def turned_back(self, values: Tensor) -> Tensor:
+        """(channels, X, Y, Z) from the network's axes to the scan's, still at the network's size."""
+        return _turned(values, self.turn.inverse())
+
+
+def whole_box(scan: Volume) -> Box:
+    return tuple(slice(0, length) for length in scan.grid.shape)
+
+
+def content_box(scan: Volume, is_ct: bool) -> Box:
+    """The box around all that is not air or empty background."""
+    first, *others = scan.channel_arrays
+    filled = first > max(first.min(), _AIR_HU) if is_ct else _has_signal(first)
+    for channel in () if is_ct else others:
+        filled |= _has_signal(channel)
+    return bounding_box(filled, margin=2) or whole_box(scan)
+
+
+def normalise(array: Array, rule: Normalisation) -> Array:
+    values = array.astype(np.float32)
+    mean, std = rule.mean, rule.std
+    if rule.window:
+        np.clip(values, *rule.window, out=values)
+    if rule.method == "equalise" and rule.window:
+        return _equalised(values, *rule.window)
+    if rule.method == "standardise":
+        flat = values.ravel(order="K")
+        signal = flat[_has_signal(flat)]
+        mean, std = (float(signal.mean()), float(signal.std()) or 1.0) if signal.size else (0, 1)
+    values -= mean
+    values /= std
+    return values
+
+
+def grey_levels(normalised: Tensor, rule: Normalisation) -> Tensor:
+    """A normalised channel from 0 to 255, the scale of the CRF's `theta_beta`."""
+    low, high = rule.span
+    return (normalised - low).mul_(255 / (high - low)).clamp_(0, 255).round_().to(torch.uint8)
+
+
+def _equalised(values: Array, low: float, high: float) -> Array:
+    levels = np.rint((values - low) * (255 / (high - low))).astype(np.uint8)
+    below = np.cumsum(np.bincount(levels.ravel(order="K"), minlength=256))
+    darkest = below[levels.min()]
+    return ((below - darkest) / max(below[-1] - darkest, 1)).astype(np.float32)[levels]
+
+
+def _has_signal(array: Array) -> Array:
+    return (array != 0) & (array > array.min())
+
+
+def _turned(values: Tensor, turn: Reorientation) -> Tensor:
+    moved = values.permute(0, *(axis + 1 for axis in turn.order))
+    return moved.flip([axis + 1 for axis in range(3) if turn.flips[axis]])

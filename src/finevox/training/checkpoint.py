@@ -1,0 +1,68 @@
+"""A fold's weights, optimiser state and progress, as safetensors."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from pathlib import Path
+
+from pydantic import BaseModel
+from torch import Tensor, nn
+from torch.optim import Optimizer
+
+from finevox.inference.model_file import read_tensors, write_tensors
+from finevox.records import parse_record
+
+
+class LogRow(BaseModel):
+    step: int
+    seconds: float
+    loss: float
+    validation_dice: float | None
+
+
+class FoldState(BaseModel):
+    """
+    Attributes:
+        progress: From 0 to 1 of the schedule.
+        elapsed: The seconds that the whole run has used.
+        training_seconds: Those spent on this fold's steps alone.
+    """
+
+    step: int = 0
+    progress: float = 0.0
+    elapsed: float = 0.0
+    training_seconds: float = 0.0
+    log: list[LogRow] = []
+
+
+def save_checkpoint(
+    path: Path, member: nn.Module, optimisers: Sequence[Optimizer], state: FoldState
+) -> None:
+    tensors = {f"weights/{name}": tensor for name, tensor in member.state_dict().items()}
+    for number, optimiser in enumerate(optimisers):
+        for index, values in optimiser.state_dict()["state"].items():
+            tensors |= {f"{number}/{index}/{k}": v for k, v in values.items() if v is not None}
+    write_tensors(path, tensors, state)
+
+
+def load_checkpoint(path: Path, member: nn.Module, optimisers: Sequence[Optimizer]) -> FoldState:
+    tensors, text = read_tensors(path, "checkpoint")
+    parts: dict[str, dict[str, Tensor]] = defaultdict(dict)
+    for name, tensor in tensors.items():
+        owner, _, key = name.rpartition("/")
+        parts[owner][key] = tensor
+    member.load_state_dict(parts["weights"])
+    for number, optimiser in enumerate(optimisers):
+        parameters = [each for group in optimiser.param_groups for each in group["params"]]
+        state = {
+            index: {
+                key: _laid_out(value, each) for key, value in parts[f"{number}/{index}"].items()
+            }
+            for index, each in enumerate(parameters)
+        }
+        optimiser.load_state_dict(optimiser.state_dict() | {"state": state})
+    return parse_record(text, FoldState, str(path))
+
+
+def _laid_out(value: Tensor, parameter: Tensor) -> Tensor:
+    """Fused optimisers walk memory in step, so a moment needs its parameter's strides back."""
+    return parameter.detach().clone().copy_(value) if value.shape == parameter.shape else value

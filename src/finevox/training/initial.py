@@ -1,0 +1,36 @@
+"""A network's weights before its first step."""
+
+import torch
+from torch import Tensor, nn
+
+from finevox.inference.info import ModelInfo
+from finevox.inference.member import Member
+from finevox.inference.model import Model
+from finevox.preprocess.coding import Coding
+from finevox.targets import name_key
+from finevox.training.recipe import Recipe
+
+
+def initial_member(
+    info: ModelInfo, recipe: Recipe, prior_logits: Tensor, start_from: Model | None, seed: int
+) -> Member:
+    with torch.random.fork_rng(devices=[]), torch.no_grad():
+        torch.default_generator.manual_seed(seed)
+        member = Member(info.plan, Coding(info.targets))
+        if recipe.initialisation == "gaussian":
+            for layer in member.network.modules():
+                if isinstance(layer, nn.Conv3d | nn.ConvTranspose3d | nn.Linear):
+                    nn.init.kaiming_normal_(layer.weight, nonlinearity="relu")
+        # The full prior would leave rare classes too little probability to have a Dice gradient.
+        member.get_parameter("network.head.bias").copy_(prior_logits / 2)
+    if start_from:
+        weights = start_from.members[0].state_dict()
+        if _outputs(start_from.info) != _outputs(info):
+            own = ("network.head.", "crf.k0")
+            weights = {name: value for name, value in weights.items() if not name.startswith(own)}
+        member.load_state_dict(weights, strict=False)
+    return member
+
+
+def _outputs(info: ModelInfo) -> tuple[object, ...]:
+    return Coding(info.targets).nested, *(name_key(target.name) for target in info.targets)

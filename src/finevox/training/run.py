@@ -1,0 +1,175 @@
+"""One attempt at a run: train each fold, validate, and save the model."""
+
+import logging
+from dataclasses import dataclass
+from importlib.metadata import version
+from math import inf, isnan, prod
+
+import numpy as np
+import torch
+
+from finevox.datasets import Case
+from finevox.files import write_text
+from finevox.inference.info import Provenance, Refinement, Summary
+from finevox.inference.model import Model
+from finevox.inference.sliding import windows
+from finevox.metrics import Scores
+from finevox.metrics.scores import csv_text
+from finevox.preprocess.coding import Coding
+from finevox.training.cache import Cache
+from finevox.training.clock import Clock, OnProgress, Progress
+from finevox.training.initial import initial_member
+from finevox.training.losses import Objective
+from finevox.training.run_folder import RunFolder, Setup
+from finevox.training.trainer import Schedule, Trainer
+from finevox.training.validation import Validation
+
+log = logging.getLogger(__name__)
+# Of the budget: for fitting the refinement, and for saving and exiting.
+_FITTING_SHARE, _MAX_FITTING_SECONDS, _CLOSING_SECONDS = 0.04, 600, 0.5
+_TTA_VIEWS = 8
+
+
+@dataclass
+class Run:
+    setup: Setup
+    cases: dict[str, Case]
+    folder: RunFolder
+    device: torch.device
+    clock: Clock
+    start_from: Model | None
+    on_progress: OnProgress
+
+    def finish(self) -> Model:
+        """Do all that is left to do."""
+        cache = Cache(self.folder.cache, self.device)
+        trainers = [self._trainer(cache, fold) for fold in range(len(self.setup.split.folds))]
+        if steps := sum(trainer.state.step for trainer in trainers):
+            log.info("Resuming after %d steps.", steps)
+        for fold, trainer in enumerate(trainers):
+            self._train(trainer, fold, self._window_voxels(cache))
+            rows = [
+                {"fold": number, **row.model_dump()}
+                for number, each in enumerate(trainers)
+                for row in each.state.log
+            ]
+            write_text(self.folder.log, csv_text(rows))
+        model = self._validated(trainers)
+        model.save(self.folder.model)
+        return model
+
+    def _trainer(self, cache: Cache, fold: int) -> Trainer:
+        request, info, names = self.setup.request, self.setup.info, self.setup.split.folds[fold]
+        recipe = request.recipe
+        if self.start_from:
+            rate = recipe.optimiser.learning_rate * recipe.optimiser.fine_tuning
+            optimiser = recipe.optimiser.model_copy(update={"learning_rate": rate})
+            recipe = recipe.model_copy(update={"optimiser": optimiser})
+        cached = dict(zip(self.setup.cached, cache.cases, strict=True))
+        training = [cached[name] for name in names.train]
+        voxels = np.sum([case.class_voxels for case in training], axis=0)
+        objective = Objective(recipe.loss, Coding(info.targets), voxels, self.device)
+        member = initial_member(
+            info, recipe, objective.prior_logits, self.start_from, request.seed + fold
+        )
+        return Trainer(
+            member.to(self.device),
+            objective,
+            training,
+            [cached[name] for name in names.val],
+            recipe=recipe,
+            seed=(request.seed, fold),
+            checkpoint=self.folder.checkpoint(fold),
+            clock=self.clock,
+        )
+
+    def _train(self, trainer: Trainer, fold: int, window_voxels: float) -> None:
+        setup, clock, state = self.setup, self.clock, trainer.state
+        folds, recipe = setup.split.folds, setup.request.recipe
+        scored = sum(len(each.val) for each in folds) + len(setup.split.test)
+        fitting = (
+            min(_FITTING_SHARE * clock.budget, _MAX_FITTING_SECONDS) * recipe.refine * bool(scored)
+        )
+        began, progress_before = clock.elapsed, state.progress
+
+        def seconds_left() -> float:
+            """This fold's share of what validation will leave."""
+            predicting = 1.1 * window_voxels * trainer.seconds_per_voxel
+            closing = predicting + scored * setup.seconds_per_case + fitting + _CLOSING_SECONDS
+            own = 1 - progress_before
+            share = own / (own + len(folds) - fold - 1)
+            return began + share * (clock.budget - closing - began) - clock.elapsed
+
+        def report(loss: float, dice: float | None) -> None:
+            steps_left = (setup.request.steps or 0) * (len(folds) - fold) - state.step
+            left = (
+                clock.left
+                if clock.budget < inf
+                else steps_left * state.training_seconds / state.step
+            )
+            stage = f"Training fold {fold + 1} of {len(folds)}" if len(folds) > 1 else "Training"
+            self.on_progress(Progress(stage, state.progress, loss, dice, max(left, 0)))
+
+        trainer.run(Schedule(setup.request.steps, seconds_left), report)
+
+    def _window_voxels(self, cache: Cache) -> float:
+        """The voxels that one network will see while the validation and test cases are scored."""
+        split, patch = self.setup.split, self.setup.info.plan.patch
+        counts = {
+            name: len(windows(case.classes.shape, patch))
+            for name, case in zip(self.setup.cached, cache.cases, strict=True)
+        }
+        total = sum(counts[name] for fold in split.folds for name in fold.val)
+        total += len(split.test) * len(split.folds) * sum(counts.values()) // len(counts)
+        return total * prod(patch) * (_TTA_VIEWS if self.setup.request.recipe.tta else 1)
+
+    def _validated(self, trainers: list[Trainer]) -> Model:
+        split, info, request = self.setup.split, self.setup.info, self.setup.request
+        members = [trainer.member for trainer in trainers]
+        summaries, refinement = {}, Refinement()
+        held_out = [
+            (self.cases[name], Model(info, [member]))
+            for fold, member in zip(split.folds, members, strict=True)
+            for name in fold.val
+        ]
+        if held_out:
+            validation = Validation(held_out, tta=request.recipe.tta, on_progress=self.on_progress)
+            scores = validation.scores(refinement, "Validating")
+            if request.recipe.refine and (
+                refinement := validation.fit(self.setup.anatomy, self.clock)
+            ):
+                summaries["unrefined"] = _summary(scores)
+                scores = validation.scores(refinement, "Validating the refinement")
+            summaries["validation"] = self._record(scores, "validation")
+        if split.test:
+            ensemble = Model(info, members)
+            kept_back = [(self.cases[name], ensemble) for name in split.test]
+            test = Validation(kept_back, tta=request.recipe.tta, on_progress=self.on_progress)
+            summaries["test"] = self._record(test.scores(refinement, "Testing"), "test")
+        provenance = Provenance(
+            finevox_version=version("finevox"),
+            torch_version=str(torch.__version__),
+            # The split may name cases, and a model file is for sharing.
+            recipe=request.recipe.model_dump(mode="json", exclude={"split"}),
+            seed=request.seed,
+            device=self.device.type,
+            training_cases=len({name for fold in split.folds for name in fold.train}),
+            steps=sum(trainer.state.step for trainer in trainers),
+            training_seconds=round(sum(trainer.state.training_seconds for trainer in trainers), 2),
+            **summaries,
+        )
+        return Model(
+            info.model_copy(update={"refinement": refinement, "provenance": provenance}), members
+        )
+
+    def _record(self, scores: Scores, name: str) -> Summary:
+        write_text(self.folder.path / f"{name}.csv", scores.to_csv())
+        write_text(self.folder.path / f"{name}.json", scores.to_json())
+        return _summary(scores)
+
+
+def _summary(scores: Scores) -> Summary:
+    return {
+        target: {name: None if isnan(value) else round(value, 5) for name, value in means.items()}
+        for target, means in scores.summary().items()
+    }

@@ -1,0 +1,171 @@
+"""`train`: from a dataset to a model."""
+
+import hashlib
+import logging
+from collections.abc import Sequence
+from dataclasses import replace
+from math import inf
+from pathlib import Path
+from time import monotonic
+from typing import Any, Literal
+
+import torch
+from pydantic import ValidationError
+
+from finevox.datasets import Dataset, open_dataset
+from finevox.datasets.sparse import UNLABELLED
+from finevox.devices import choose_device
+from finevox.errors import InputError, TrainingError, unknown_name
+from finevox.files import PathLike
+from finevox.inference.model import Model, load_model
+from finevox.inference.model_file import model_path
+from finevox.nets import ARCHITECTURES
+from finevox.records import describe_invalid
+from finevox.targets import Target, parse_targets
+from finevox.training.cache import Cache
+from finevox.training.clock import Clock, OnProgress, parse_duration
+from finevox.training.preparation import fill_cache, prepare
+from finevox.training.recipe import Recipe, load_recipe
+from finevox.training.run import Run
+from finevox.training.run_folder import Request, RunFolder, dataset_digest
+
+log = logging.getLogger(__name__)
+
+
+def train(
+    dataset: Dataset | PathLike,
+    run: PathLike,
+    *,
+    time: str | float | None = None,
+    steps: int | None = None,
+    arch: str | None = None,
+    recipe: Recipe | PathLike = "default",
+    targets: Sequence[Target | str] = (),
+    fold: int | Literal["all"] | None = None,
+    cv: int | None = None,
+    test: float | None = None,
+    structures: Sequence[str] = (),
+    ignore_label: int | None = None,
+    sparse: bool = False,
+    start_from: PathLike | None = None,
+    orientation: str | None = None,
+    seed: int = 0,
+    device: str = "auto",
+    on_progress: OnProgress = lambda progress: None,
+    started: float | None = None,
+) -> Model:
+    """Train a model and leave it in the folder `run`. The same call resumes an interrupted run.
+
+    Args:
+        time: A budget for the whole call, such as "10m" or a number of seconds.
+        steps: Instead, the number of steps of each fold.
+        arch: An architecture other than the recipe's.
+        recipe: A built-in recipe's name, a TOML file or a `Recipe`.
+        targets: What to segment, as in "liver=1,2". By default, the dataset's own targets.
+        fold: The fold to train (0 by default), or "all" to train on every case.
+        cv: Train this many folds, and predict with their ensemble.
+        test: The share of patients to keep back from training and tuning.
+        structures: As in `open_dataset`, and `orientation` likewise.
+        ignore_label: The value of voxels that nobody labelled.
+        sparse: Slices without any label count as unlabelled.
+        start_from: A model to fine-tune. Its plan is kept, and new targets get a new head.
+        started: The `time.monotonic()` from which the budget counts; by default, now.
+    """
+    clock = Clock(inf if time is None else parse_duration(time), started or monotonic())
+    if time is not None and steps is not None:
+        raise InputError("Give either --time or --steps, not both.")
+    if fold is not None and cv is not None:
+        raise InputError("Give either --fold or --cv, not both.")
+    chosen = choose_device(device)
+    if not isinstance(dataset, Dataset):
+        dataset = open_dataset(dataset, structures=structures, orientation=orientation)
+    dataset = _labelled_as_asked(dataset, targets, ignore_label, sparse)
+    origin = load_model(start_from, device="cpu") if start_from else None
+    if origin and arch not in (None, origin.info.plan.arch):
+        raise InputError(f"{start_from}: is a {origin.info.plan.arch}, and cannot become a {arch}.")
+    recipe = _overridden(recipe, origin.info.plan.arch if origin else arch, fold, cv, test)
+    try:
+        request = Request(
+            dataset=dataset_digest(dataset),
+            recipe=recipe,
+            targets=dataset.targets,
+            seconds=None if time is None else clock.budget,
+            steps=recipe.steps if time is None and steps is None else steps,
+            seed=seed,
+            ignore_label=dataset.ignore_label,
+            sparse=sparse,
+            start_from=_digest(model_path(Path(start_from))) if start_from else None,
+        )
+    except ValidationError as error:
+        raise InputError(f"{describe_invalid(error)}.") from error
+    folder = RunFolder(Path(run))
+    cases = {case.name: case for case in dataset.cases}
+    with folder.locked():
+        setup = folder.earlier_setup(request)
+        if setup and folder.model.exists():
+            log.info("%s is already finished.", run)
+            return load_model(folder.model, device=device)
+        if setup is None:
+            setup = prepare(
+                dataset,
+                request,
+                folder,
+                device=chosen,
+                clock=clock,
+                start_from=origin.info if origin else None,
+                on_progress=on_progress,
+            )
+            folder.save_setup(setup)
+        elif not Cache.exists(folder.cache):
+            fill_cache([cases[name] for name in setup.cached], setup.info, folder, on_progress)
+        clock.budget = setup.seconds or inf
+        log.info("Plan: %s, on the %s.", setup.info.plan, "GPU" if chosen.type == "cuda" else "CPU")
+        try:
+            model = Run(setup, cases, folder, chosen, clock, origin, on_progress).finish()
+        except torch.OutOfMemoryError as error:
+            raise TrainingError(
+                f"{run}: the GPU ran out of memory. Free it and run the command again, or start "
+                "another run with a recipe that sets a smaller patch or batch."
+            ) from error
+        folder.clear_scratch()
+    return model
+
+
+def _labelled_as_asked(
+    dataset: Dataset, targets: Sequence[Target | str], ignore_label: int | None, sparse: bool
+) -> Dataset:
+    if ignore_label is None:
+        ignore_label = (
+            UNLABELLED if sparse and dataset.ignore_label is None else dataset.ignore_label
+        )
+    own = [target for target in dataset.targets if target.values != (ignore_label,)]
+    chosen = parse_targets(targets, known=own) or tuple(own)
+    if clash := [target for target in chosen if ignore_label in target.values]:
+        raise InputError(f"Label {ignore_label} cannot be both ignored and part of {clash[0]}.")
+    cases = tuple(replace(case, sparse=sparse) for case in dataset.cases)
+    return replace(dataset, cases=cases, targets=chosen, ignore_label=ignore_label)
+
+
+def _overridden(
+    name: Recipe | PathLike,
+    arch: str | None,
+    fold: int | str | None,
+    cv: int | None,
+    test: float | None,
+) -> Recipe:
+    values: dict[str, Any] = load_recipe(name).model_dump()
+    values["arch"] = (arch or values["arch"]).lower()
+    if values["arch"] not in ARCHITECTURES:
+        raise unknown_name("architecture", values["arch"], ARCHITECTURES)
+    if fold is not None or cv is not None:
+        values["split"] |= {"fold": fold or 0, "cv": cv}
+    if test is not None:
+        values["split"] |= {"test": test, "test_cases": ()}
+    try:
+        return Recipe.model_validate(values)
+    except ValidationError as error:
+        raise InputError(f"{describe_invalid(error)}.") from error
+
+
+def _digest(path: Path) -> str:
+    return hashlib.sha256(path.read_bytes()).hexdigest()[:12]

@@ -1,0 +1,153 @@
+"""The training loop for one fold."""
+
+import time
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from math import inf, isfinite, prod
+from pathlib import Path
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from finevox.errors import TrainingError
+from finevox.inference.member import Member
+from finevox.preprocess.coding import IGNORED
+from finevox.training.cache import CachedCase
+from finevox.training.checkpoint import FoldState, LogRow, load_checkpoint, save_checkpoint
+from finevox.training.clock import Clock
+from finevox.training.losses import Objective
+from finevox.training.optimisers import learning_rate, make_optimisers
+from finevox.training.recipe import Augmentation, Recipe
+from finevox.training.sampling import Sampler
+
+_CHECKS = 10
+_CHECK_BATCHES = 6
+_PLAIN = Augmentation(foreground=1, mirror=(), warp=0, intensity=0)
+_NORM_MOMENTUM = 0.04
+_SAVE_SECONDS = (20, 300)
+# Reading the loss stalls a GPU, so it is read only this often.
+_REPORT_SECONDS = 0.2
+
+
+@dataclass(frozen=True)
+class Schedule:
+    """A fold ends after `steps`, or else when `seconds_left()` reaches 0."""
+
+    steps: int | None
+    seconds_left: Callable[[], float]
+
+
+class Trainer:
+    def __init__(
+        self,
+        member: Member,
+        objective: Objective,
+        training: Sequence[CachedCase],
+        validation: Sequence[CachedCase],
+        *,
+        recipe: Recipe,
+        seed: tuple[int, ...],
+        checkpoint: Path,
+        clock: Clock,
+    ) -> None:
+        self.member, self.objective, self.settings = member, objective, recipe.optimiser
+        self.seed, self.checkpoint, self.clock = seed, checkpoint, clock
+        device = next(member.parameters()).device
+        self.sampler = Sampler(training, member.plan, recipe.augmentation, device)
+        self.validation = Sampler(validation or training, member.plan, _PLAIN, device)
+        self.has_validation = bool(validation)
+        self.optimisers = make_optimisers(member, recipe.optimiser)
+        self.norms = [each for each in member.modules() if isinstance(each, nn.BatchNorm3d)]
+        self.state = FoldState()
+        if checkpoint.exists():
+            self.state = load_checkpoint(checkpoint, member, self.optimisers)
+            clock.earlier = max(clock.earlier, self.state.elapsed)
+        self.seconds_per_voxel = inf
+
+    def run(self, schedule: Schedule, on_report: Callable[[float, float | None], None]) -> None:
+        """Train to the end of the schedule. `on_report` gets the recent loss and validation Dice."""
+        state, dice = self.state, None
+        if state.progress < 1:
+            self._validation_dice(batches=2)
+        losses: list[Tensor] = []
+        recent: list[float] = []
+        reported = saved = time.monotonic()
+        while state.progress < 1:
+            started, checks_before = time.monotonic(), int(state.progress * _CHECKS)
+            losses.append(self._step())
+            state.step += 1
+            took = time.monotonic() - started
+            state.training_seconds += took
+            if schedule.steps:
+                state.progress = state.step / schedule.steps
+            else:
+                # What is left of the schedule is spread over what is left of the time.
+                left = schedule.seconds_left()
+                state.progress = 1 - (1 - state.progress) * max(left, 0) / (abs(left) + took)
+            is_check = int(state.progress * _CHECKS) > checks_before
+            is_save = time.monotonic() - saved > np.clip(self.clock.elapsed / 100, *_SAVE_SECONDS)
+            if is_check or is_save or time.monotonic() - reported > _REPORT_SECONDS:
+                recent += self._finite(losses)
+                loss = float(np.mean(recent[-20:]))
+                if is_check:
+                    dice = self._validation_dice(_CHECK_BATCHES) if self.has_validation else None
+                    row = LogRow(
+                        step=state.step, seconds=self.clock.elapsed, loss=loss, validation_dice=dice
+                    )
+                    state.log.append(row)
+                    recent = recent[-20:]
+                if is_save or state.progress >= 1:
+                    self.save()
+                    saved = time.monotonic()
+                on_report(loss, dice)
+                reported = time.monotonic()
+
+    def save(self) -> None:
+        self.state.elapsed = self.clock.elapsed
+        save_checkpoint(self.checkpoint, self.member, self.optimisers, self.state)
+
+    def _step(self) -> Tensor:
+        step, progress = self.state.step, self.state.progress
+        for norm in self.norms:
+            norm.training = step < 50 or progress < 1 - self.settings.freeze_norms
+            norm.momentum = max(_NORM_MOMENTUM, 3 / (step + 3))
+        images, classes = self.sampler.batch(*self.seed, step)
+        loss = self.objective(self.member(images), classes, progress)
+        loss.backward()
+        for optimiser in self.optimisers:
+            for group in optimiser.param_groups:
+                group["lr"] = learning_rate(self.settings, progress)
+            optimiser.step()
+            optimiser.zero_grad()
+        return loss.detach()
+
+    def _finite(self, losses: list[Tensor]) -> list[float]:
+        values = torch.stack(losses).tolist()
+        losses.clear()
+        if not all(map(isfinite, values)):
+            raise TrainingError(
+                f"{self.checkpoint.parent}: the loss turned NaN by step {self.state.step}, so training "
+                f"stopped. Lower the recipe's learning_rate (now {self.settings.learning_rate:g})."
+            )
+        return values
+
+    @torch.no_grad()
+    def _validation_dice(self, batches: int) -> float | None:
+        """Pooled over fixed patches, which is quick. It also times the network, for the budget."""
+        coding = self.member.coding
+        for norm in self.norms:
+            norm.training = False
+        size = len(coding.membership)
+        counts = np.zeros((size, size))
+        for number in range(batches):
+            images, classes = self.validation.batch(number)
+            started = time.monotonic()
+            probabilities = coding.probabilities(self.member(images), dim=1)
+            pairs = coding.decide(probabilities.transpose(0, 1)).int() * size + classes
+            counted = torch.bincount(pairs[classes != IGNORED], minlength=size**2)
+            counts += counted.view(size, size).cpu().numpy()
+            seconds = (time.monotonic() - started) / prod(classes.shape)
+            self.seconds_per_voxel = min(self.seconds_per_voxel, seconds)
+        dice = coding.dice(counts)
+        return float(np.nanmean(dice)) if np.isfinite(dice).any() else None

@@ -1,0 +1,151 @@
+import json
+from dataclasses import replace
+
+import nibabel as nib
+import numpy as np
+import pytest
+import torch
+from hypothesis import given, settings
+from safetensors import safe_open
+from safetensors.torch import load_file, save_file
+
+import finevox
+from dicom_samples import PATIENT, write_series
+from finevox import InputError, OutputError
+from finevox.inference.sliding import slide
+from finevox.inference.tta import average_views, standard_views
+from samples import affines, assert_same_in_the_world, blobs, turns
+
+
+@settings(max_examples=10)
+@given(turns)
+def test_axis_order_changes_nothing(model, turn):
+    scan = blobs(100)[0]
+    turned = scan.reoriented(turn)
+    mask = model.segment(turned)
+    np.testing.assert_array_equal(mask.affine, turned.affine)
+    assert_same_in_the_world(mask, model.segment(scan))
+
+
+@settings(max_examples=8)
+@given(affines())
+def test_the_mask_lies_on_any_scans_own_grid(model, affine):
+    shape = np.round(44 / np.linalg.norm(affine[:3, :3], axis=0)).astype(int)
+    scan, truth = blobs(100, tuple(shape), affine)
+    mask = model.segment(scan)
+    np.testing.assert_array_equal(mask.affine, affine)
+    assert finevox.evaluate(mask, truth).mean(target="ball") > 0.8
+
+
+def test_the_mask_is_the_likeliest_class_of_the_probabilities(model):
+    scan = blobs(100, (70, 130, 150), np.diag([0.7, 0.4, 0.3, 1]))[0]
+    probabilities = model.probabilities(scan)
+    np.testing.assert_allclose(probabilities.array.sum(axis=3), 1, atol=1e-4)
+    assert probabilities.channel_names == ("background", "ball", "brick")
+    likeliest = np.array([0, 5, 9])[probabilities.array.argmax(axis=3)]
+    assert np.mean(likeliest != model.segment(scan).array) < 1e-5
+
+
+@pytest.mark.parametrize("shape", [(37, 16, 21), (5, 9, 40)])
+def test_windows_cover_every_voxel_with_weights_that_sum_to_one(shape):
+    image = torch.randn(2, *shape)
+    result = slide(lambda windows: 3 * windows, image, (16, 16, 8), device=torch.device("cpu"))
+    torch.testing.assert_close(result, 3 * image)
+
+
+def test_a_windows_centre_counts_for_more_than_its_edge():
+    def distance_from_centre(windows):
+        return (torch.arange(16.0) - 7.5).abs().view(16, 1, 1).expand_as(windows)
+
+    result = slide(
+        distance_from_centre, torch.zeros(1, 24, 1, 1), (16, 1, 1), device=torch.device("cpu")
+    )
+    assert result[0, 8] < 0.7  # A plain mean of 0.5 and 7.5 would be 4.
+
+
+def test_each_spatial_augmentation_is_undone():
+    axes = torch.meshgrid([torch.arange(float(n)) for n in (48, 56, 50)], indexing="ij")
+    ramps, inner = torch.stack(axes), np.s_[:, 12:-12, 12:-12, 12:-12]
+    views = standard_views(ramps.shape[1:], (1, 0.8, 2), mirror_axes=(0, 2))
+    kinds = [(bool(v.flips), v.warp is not None, any(v.crop), bool(v.noise)) for v in views]
+    assert np.sum(kinds, axis=0).tolist() == [2, 4, 1, 1]
+    for view in views[1:-1]:
+        seen = view.apply(ramps)
+        assert seen.shape != ramps.shape or not torch.allclose(seen, ramps)
+        torch.testing.assert_close(view.undo(seen)[inner], ramps[inner], atol=1e-3, rtol=0)
+    torch.testing.assert_close(average_views(torch.ones_like, ramps, views), torch.ones_like(ramps))
+
+
+def test_test_time_augmentation_segments(model):
+    scan, truth = blobs(100)
+    assert finevox.evaluate(model.segment(scan, tta=True), truth).mean() > 0.85
+
+
+def test_a_cohort_of_mixed_formats_goes_on_past_a_bad_scan(model, tmp_path):
+    scans = tmp_path / "scans"
+    finevox.write(blobs(20)[0], scans / "a.nii.gz")
+    finevox.write(blobs(21)[0], scans / "b" / "ct.nrrd")
+    write_series(scans / "c" / "study" / "series", blobs(22)[0])
+    (scans / "bad.nii.gz").write_bytes((scans / "a.nii.gz").read_bytes()[:500])
+    with pytest.raises(InputError, match=r"(?s)1 of 4 cases.*bad.nii.gz: is incomplete"):
+        finevox.predict(scans, model, scans / "out", probabilities=True)
+    assert len(list((scans / "out").iterdir())) == 6
+    for seed, name in enumerate("abc", start=20):
+        assert finevox.evaluate(scans / "out" / f"{name}.nii.gz", blobs(seed)[1]).mean() > 0.85
+    assert nib.load(scans / "out/a_probabilities.nii.gz").shape == (24, 22, 18, 3)
+
+
+@pytest.mark.parametrize("ending", [".nii", ".nrrd", ".seg.nrrd", ".mha", ".seg.dcm", ".rt.dcm"])
+def test_every_format_comes_from_dicom_and_only_dicom_names_the_patient(model, tmp_path, ending):
+    scan, truth = blobs(100)
+    series = write_series(tmp_path / "ct", scan)
+    (path,) = finevox.predict(series, model, tmp_path / f"mask{ending}")
+    assert (PATIENT.encode() in path.read_bytes()) == ending.endswith(".dcm")
+    scores = finevox.evaluate(path, truth)
+    assert scores.targets == ["ball", "brick"]
+    assert scores.mean() > 0.9
+
+
+def test_no_input_is_overwritten_and_no_result_replaces_another(model, tmp_path):
+    for folder in "ab":
+        finevox.write(blobs(0)[0], tmp_path / folder / "scan.nii.gz")
+    before = (tmp_path / "a/scan.nii.gz").read_bytes()
+    with pytest.raises(OutputError, match="is an input"):
+        finevox.predict(tmp_path / "a", model, tmp_path / "b/../a")
+    with pytest.raises(InputError, match="both named scan"):
+        finevox.predict(
+            [tmp_path / "a/scan.nii.gz", tmp_path / "b/scan.nii.gz"], model, tmp_path / "out"
+        )
+    assert (tmp_path / "a/scan.nii.gz").read_bytes() == before
+
+
+@pytest.mark.parametrize(
+    ("change", "cause"),
+    [
+        ({"modality": "MR"}, "is MR"),
+        ({"array": np.full((9, 9, 9), np.nan)}, "NaN"),
+        ({"array": np.zeros((9, 9, 9, 2))}, "2 channel"),
+        ({"affine": np.diag([900, 900, 900, 1])}, "above the limit"),
+    ],
+)
+def test_a_scan_that_the_model_cannot_take_is_refused(model, change, cause):
+    with pytest.raises(InputError, match=cause):
+        model.segment(replace(blobs(0)[0], **change))
+
+
+def test_a_file_that_is_no_model_is_named(run, tmp_path):
+    path, source = tmp_path / "model.safetensors", run / "model.safetensors"
+    tensors = load_file(source)
+    with safe_open(source, "pt") as file:
+        info = json.loads(file.metadata()["finevox"])
+    writers = {
+        "damaged": lambda: path.write_bytes(source.read_bytes()[:-100]),
+        "no finevox model": lambda: torch.save(tensors, path),
+        "no finevox metadata": lambda: save_file(tensors, path),
+        "Upgrade finevox": lambda: save_file(tensors, path, {"finevox": '{"format_version": 99}'}),
+        "do not fit": lambda: save_file({"x": torch.zeros(1)}, path, {"finevox": json.dumps(info)}),
+    }
+    for cause, write in writers.items():
+        write()
+        with pytest.raises(InputError, match=f"model.safetensors.*{cause}"):
+            finevox.load_model(path)
