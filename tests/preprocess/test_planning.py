@@ -9,7 +9,7 @@ from finevox import InputError, Target, Volume
 from finevox.experiments.phantoms import phantom
 from finevox.preprocess.coding import IGNORED, Coding
 from finevox.preprocess.fingerprint import fingerprint, sided_axes
-from finevox.preprocess.frame import normalise
+from finevox.preprocess.intensity import normalise
 from finevox.preprocess.plan import Normalisation
 from finevox.preprocess.planner import Choices, make_plan
 from finevox.preprocess.resize import Resizer, resize_classes

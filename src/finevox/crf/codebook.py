@@ -7,28 +7,30 @@ receiver weighs every cluster by the kernel itself, at its own exact intensities
 import torch
 from torch import Tensor
 
-from finevox.crf.gather import weighted_rows
 from finevox.crf.lattice import Box, Lattice
 from finevox.crf.ranges import value_range
 
 # In kernel widths. Voxels that share a bin in every channel are clustered as one.
 _BIN_WIDTH = 0.35
 _MAX_BINS = 64
-_VALUES_PER_CHUNK = {"cpu": 1 << 19, "cuda": 1 << 26}
+_MAX_KEPT_VALUES = 80 << 20
+_VALUES_PER_CHUNK = {"cpu": 1 << 20, "cuda": 1 << 26}
 
 
 class Codebook:
     def __init__(
         self, image: Tensor, positions: Tensor, values: Tensor, sigma: float, size: int
     ) -> None:
-        bins, centres, counts = _occupied_bins(image, values, sigma)
-        own_bins = bins.flatten().index_select(0, positions)
+        starts, lengths = _runs(image)
+        senders = torch.stack([channel.index_select(0, starts) for channel in image.flatten(1)])
+        bins, centres, counts = _occupied_bins(senders, lengths, values, sigma)
+        own_bins = bins.index_select(0, torch.searchsorted(starts, positions, right=True) - 1)
         # Clusters should be small where receivers are, yet leave no sender far from all of them.
         own_share = torch.bincount(own_bins, minlength=len(counts)) / len(own_bins)
         importance = (own_share + 0.3 * counts / counts.sum()).sqrt()
         code_of_bin = _cluster(centres, importance, size)
         self.size = int(code_of_bin.max()) + 1
-        self.all_codes = code_of_bin.int().index_select(0, bins.flatten()).view(bins.shape)
+        self.all_codes = code_of_bin.short().index_select(0, bins).repeat_interleave(lengths).view(image.shape[1:])
         self.own_codes = code_of_bin.int().index_select(0, own_bins)
         mean = _means(centres, counts, code_of_bin, self.size)
         scatter = (centres - mean[code_of_bin]).square().mean(dim=1, keepdim=True)
@@ -43,14 +45,31 @@ class Codebook:
             [own, own.square().sum(1, keepdim=True), torch.ones_like(own[:, :1])], 1
         )
         # A receiver far from every cluster would underflow; a factor of its own cancels later.
-        self.shift = -(self.features * self.terms.T[self.own_codes]).sum(dim=1, keepdim=True)
+        shift = -(self.features * self.terms.T[self.own_codes]).sum(dim=1, keepdim=True)
+        self.features = torch.cat([self.features, shift], dim=1)
+        self.terms = torch.cat([self.terms, torch.ones_like(self.terms[:1])])
+
+        self.kept: dict[tuple[int, int], Tensor] = {}
 
     def codes(self, box: Box) -> Tensor:
         return self.all_codes[box]
 
     def bind(self, lattice: Lattice) -> Tensor:
-        self.rows = lattice.first_node[:, None] + lattice.first_node.new_tensor(lattice.corners)
-        self.weights = lattice.weights.T.contiguous()
+        """Receivers between the same nodes go in groups of one length, to be read as matrices."""
+        first, order = lattice.first_node.sort()
+        nodes, counts = first.unique_consecutive(return_counts=True)
+        length = min(max(len(first) // len(nodes) // 4, 1), 64)
+        groups = (counts + length - 1) // length
+        padding = groups * length - counts
+        places = torch.arange(len(first), device=first.device) + (padding.cumsum(0) - padding).repeat_interleave(counts)
+        self.places = torch.empty_like(places).scatter_(0, order, places)
+        self.members = order.new_zeros(int(groups.sum()) * length).scatter_(0, places, order).view(-1, length)
+        self.rows = nodes.repeat_interleave(groups)[:, None]
+        self.weights = self.features.new_ones(*self.members.shape, 1)
+        for stride, share in lattice.ramps:
+            self.rows = torch.cat([self.rows, self.rows + stride], dim=1)
+            above = self.weights * share[self.members][..., None]
+            self.weights = torch.cat([self.weights - above, above], dim=2)
         return self.own_codes
 
     def mix(self, grid: Tensor) -> Tensor:
@@ -58,25 +77,41 @@ class Codebook:
 
     def read(self, grid: Tensor) -> Tensor:
         # The backward pass of each chunk fills a whole grid, so training takes one chunk.
-        chunk = _VALUES_PER_CHUNK[grid.device.type] // self.size
+        chunk = _VALUES_PER_CHUNK[grid.device.type] // (self.size * max(self.members.shape[1], 8)) + 1
         chunk = len(self.rows) if grid.requires_grad else chunk
-        parts = []
-        for features, shift, rows, weights in zip(
-            *(each.split(chunk) for each in (self.features, self.shift, self.rows, self.weights)),
-            strict=True,
-        ):
-            likeness = torch.addmm(shift, features, self.terms).clamp_(-40, 40).exp_()
-            messages = [
-                torch.linalg.vecdot(weighted_rows(each, rows, weights), likeness) for each in grid
-            ]
-            parts.append(torch.stack(messages))
-        return torch.cat(parts, dim=1)
+        table, parts = grid.transpose(0, 1).contiguous(), []
+        for start in range(0, len(self.rows), chunk):
+            rows, weights = self.rows[start : start + chunk], self.weights[start : start + chunk]
+            corners = table.index_select(0, rows.flatten()).view(len(rows), -1, self.size)
+            sums = self._likeness(start, start + chunk).bmm(corners.mT).view(*weights.shape, -1)
+            parts.append((sums * weights[..., None]).sum(dim=2).flatten(0, 1))
+        return torch.cat(parts).index_select(0, self.places).T.contiguous()
+
+    def _likeness(self, start: int, stop: int) -> Tensor:
+        """The kernel between some receivers and all clusters, kept for later rounds if it fits."""
+        if (start, stop) in self.kept:
+            return self.kept[start, stop]
+        likeness = (self.features[self.members[start:stop]] @ self.terms).clamp_(-40, 40).exp_()
+        if stop * self.members.shape[1] * self.size <= _MAX_KEPT_VALUES:
+            self.kept[start, stop] = likeness
+        return likeness
 
 
-def _occupied_bins(image: Tensor, values: Tensor, sigma: float) -> tuple[Tensor, Tensor, Tensor]:
-    """Each voxel's bin, and each bin's mean (in kernel widths, about the receivers') and count."""
-    bins, size = torch.zeros(image[0].numel(), dtype=torch.int32, device=image.device), 1
-    for channel, own in zip(image.flatten(1), values, strict=True):
+def _runs(image: Tensor) -> tuple[Tensor, Tensor]:
+    """The start and the length of each run of equal voxels. An empty background has few."""
+    flat = image.flatten(1)
+    changes = torch.ones_like(flat[0], dtype=torch.bool)
+    changes[1:] = flat[0, 1:] != flat[0, :-1]
+    for channel in flat[1:]:
+        changes[1:] |= channel[1:] != channel[:-1]
+    starts = changes.nonzero()[:, 0]
+    return starts, starts.diff(append=starts.new_tensor([len(changes)]))
+
+
+def _occupied_bins(senders: Tensor, lengths: Tensor, values: Tensor, sigma: float) -> tuple[Tensor, Tensor, Tensor]:
+    """Each run's bin, and each bin's mean (in kernel widths, about the receivers') and count."""
+    bins, size = torch.zeros_like(lengths, dtype=torch.int32), 1
+    for channel, own in zip(senders, values, strict=True):
         low, high = value_range(channel, own, sigma)
         width = max(_BIN_WIDTH * sigma, (high - low) / _MAX_BINS)
         steps = int((high - low) / width) + 1
@@ -84,11 +119,11 @@ def _occupied_bins(image: Tensor, values: Tensor, sigma: float) -> tuple[Tensor,
             bins, size = _renumbered(bins)
         index = (channel.float() - low).mul_(1 / width).clamp_(0, steps - 1).int()
         bins, size = index.add_(bins, alpha=steps), size * steps
-    bins, size = _renumbered(bins)
-    counts = torch.bincount(bins).float()
-    sums = [torch.bincount(bins, channel.double()) for channel in image.flatten(1)]
+    bins, lengths = _renumbered(bins)[0], lengths.double()
+    counts = torch.bincount(bins, lengths)
+    sums = [torch.bincount(bins, lengths * channel) for channel in senders]
     centres = (torch.stack(sums, dim=1) / counts[:, None] - values.mean(dim=1)) / sigma
-    return bins.view(image.shape[1:]), centres.float(), counts
+    return bins, centres.float(), counts.float()
 
 
 def _renumbered(bins: Tensor) -> tuple[Tensor, int]:

@@ -1,6 +1,6 @@
 """`DenseCRF`: mean-field inference in a fully connected field (Eq. 7-11 of the first paper)."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 
 import torch
 from torch import Tensor, nn
@@ -45,7 +45,7 @@ class DenseCRF(nn.Module):
         k1: float = 1.0,
         k2: float = 1.0,
         rounds: int = 5,
-        codewords: int = 384,
+        codewords: int = 768,
     ) -> None:
         super().__init__()
         if classes < 2 - nested:
@@ -105,7 +105,7 @@ class DenseCRF(nn.Module):
         """
         strongest = float(self.k0.abs().max() * (self.k1.abs() + self.k2.abs()))
         widest_mm = max(self.theta_alpha_mm, self.theta_gamma_mm)
-        voxels, start = undecided_voxels(
+        voxels, start, labelled = undecided_voxels(
             labels,
             probabilities,
             nested=self.nested,
@@ -116,9 +116,12 @@ class DenseCRF(nn.Module):
             return voxels, self.k1.new_zeros(self.classes, 0)
         start = start.to(self.k1.dtype)
         unary = start.logit(eps=1e-7) if self.nested else start.clamp_(min=1e-12).log_()
-        table = torch.cat([torch.ones_like(membership[:, :1]), membership], dim=1).T.to(unary)
+        membership = membership.to(unary)
         kernels = self._kernels(image, voxels, spacing_mm)
-        logits = self._mean_field(unary, kernels, (labels, table, labels[tuple(voxels)].long()))
+        own = labels.flatten().index_select(0, _positions(voxels, labels.shape)).int()
+        certain = torch.stack([column.index_select(0, own) for column in membership.T.contiguous()])
+        grids = (kernel.settled(labels, labelled, membership) for kernel in kernels)
+        logits = self._mean_field(unary, kernels, certain, grids)
         return voxels, logits.sigmoid_() if self.nested else logits.softmax(dim=0)
 
     def _grid(
@@ -144,7 +147,7 @@ class DenseCRF(nn.Module):
 
     def _kernels(self, image: Tensor, voxels: Tensor, spacing_mm: Sequence[float]) -> list[Kernel]:
         shape, like = image.shape[1:], self.k1.detach()
-        positions = (voxels[0].long() * shape[1] + voxels[1]) * shape[2] + voxels[2]
+        positions = _positions(voxels, shape)
         image = image.contiguous()
         values = torch.stack([each.index_select(0, positions) for each in image.flatten(1)]).to(
             like
@@ -164,21 +167,21 @@ class DenseCRF(nn.Module):
         self,
         unary: Tensor,
         kernels: Sequence[Kernel],
-        settled: tuple[Tensor, Tensor, Tensor] | None = None,
+        certain: Tensor | None = None,
+        settled: Iterable[Tensor | None] = (None, None),
     ) -> Tensor:
         """Logits (classes, N) after all rounds.
 
+        Each kernel's `settled` grid already holds these voxels, with `certain` for their Q.
         The filters are linear, so later rounds filter only the change in Q. The background's
         message is never filtered: it is what the others leave of 1.
         """
         belief = self._foreground(unary)
-        sent = torch.cat([torch.ones_like(belief[:1]), belief])
-        if settled:
-            labels, table, own_labels = settled
-            sent -= table[:, own_labels]
+        count = torch.full_like(belief[:1], certain is None)
+        sent = torch.cat([count, belief if certain is None else belief - certain])
         message, scales = torch.zeros_like(belief), []
-        for weight, kernel in zip((self.k1, self.k2), kernels, strict=True):
-            sums = kernel(sent, kernel.settled(labels, table) if settled else None)
+        for weight, kernel, grid in zip((self.k1, self.k2), kernels, settled, strict=True):
+            sums = kernel(sent, grid)
             scales.append(weight / sums[0].detach().clamp(min=1e-30))
             message = torch.addcmul(message, scales[-1], sums[1:])
         for _ in range(self.rounds - 1):
@@ -198,3 +201,7 @@ class DenseCRF(nn.Module):
             return torch.addcmul(unary - against * total, for_region + against, message)
         k0 = self.k0 * (1 - torch.eye(self.classes).to(self.k0))
         return torch.addmm(unary - k0[:, :1] * total, k0[:, :1] - k0[:, 1:], message)
+
+
+def _positions(voxels: Tensor, shape: Sequence[int]) -> Tensor:
+    return voxels[0].long().mul_(shape[1]).add_(voxels[1]).mul_(shape[2]).add_(voxels[2])

@@ -3,15 +3,16 @@
 Images are (channels, ...) and grids are (channels, nodes, codes).
 """
 
+from collections.abc import Sequence
 from typing import Protocol
 
 import torch
 from torch import Tensor
 
-from finevox.crf.gather import weighted_rows
 from finevox.crf.lattice import Box, Lattice, gaussian_matrix
 
 _MAX_BINS = 512
+_VOXELS_PER_CHUNK = {"cpu": 1 << 17, "cuda": 1 << 26}
 
 
 class Range(Protocol):
@@ -42,15 +43,14 @@ class NoIntensity:
         return self.code
 
     def bind(self, lattice: Lattice) -> Tensor:
-        self.rows = lattice.first_node[:, None] + lattice.first_node.new_tensor(lattice.corners)
-        self.weights = lattice.weights.T.contiguous()
+        self.lattice = lattice
         return self.code
 
     def mix(self, grid: Tensor) -> Tensor:
         return grid
 
     def read(self, grid: Tensor) -> Tensor:
-        return _read_values(grid, self.rows, self.weights)
+        return interpolate(grid.flatten(1), self.lattice.first_node, self.lattice.ramps)
 
 
 class Bins:
@@ -61,8 +61,12 @@ class Bins:
         low, high = value_range(image[0], values[0], sigma)
         width = max(sigma / 2, (high - low) / _MAX_BINS)
         self.low, self.width, self.size = low, width, int((high - low) / width) + 2
-        centres = torch.arange(self.size).to(values)
-        self.matrix = gaussian_matrix(centres, centres, max((sigma / width) ** 2 - 1 / 4, 0.25))
+        self.own_codes, nodes = self._nearest(self.values), torch.arange(self.size).to(values)
+        # Whole grey levels do not fill a bin evenly, so it stands for its members' mean.
+        sample = slice(None, None, len(self.values) // 100_000 + 1)
+        sums = nodes.index_add(0, self.own_codes[sample], (self.values[sample] - low) / width)
+        centres = sums / (1 + torch.bincount(self.own_codes[sample], minlength=self.size))
+        self.matrix = gaussian_matrix(centres, nodes, max((sigma / width) ** 2 - 1 / 4, 0.25))
 
     def codes(self, box: Box) -> Tensor:
         return self._nearest(self.image[box])
@@ -70,18 +74,16 @@ class Bins:
     def bind(self, lattice: Lattice) -> Tensor:
         position = (self.values - self.low) / self.width
         below = position.int().clamp_(max=self.size - 2)
-        share = position - below
-        corners = [corner * self.size + above for corner in lattice.corners for above in (0, 1)]
-        self.rows = (lattice.first_node * self.size + below)[:, None] + below.new_tensor(corners)
-        weights = torch.stack([lattice.weights * (1 - share), lattice.weights * share], dim=1)
-        self.weights = weights.flatten(0, 1).T.contiguous()
-        return self._nearest(self.values)
+        self.ramps = [(stride * self.size, share) for stride, share in lattice.ramps]
+        self.ramps.append((1, position.sub_(below)))
+        self.first = below.add_(lattice.first_node, alpha=self.size)
+        return self.own_codes
 
     def mix(self, grid: Tensor) -> Tensor:
         return grid @ self.matrix
 
     def read(self, grid: Tensor) -> Tensor:
-        return _read_values(grid, self.rows, self.weights)
+        return interpolate(grid.flatten(1), self.first, self.ramps)
 
     def _nearest(self, values: Tensor) -> Tensor:
         position = (values.float() - (self.low - self.width / 2)).mul_(1 / self.width)
@@ -96,5 +98,17 @@ def value_range(channel: Tensor, values: Tensor, sigma: float) -> tuple[float, f
     )
 
 
-def _read_values(grid: Tensor, rows: Tensor, weights: Tensor) -> Tensor:
-    return torch.stack([weighted_rows(each.reshape(-1, 1), rows, weights)[:, 0] for each in grid])
+def interpolate(table: Tensor, first: Tensor, ramps: Sequence[tuple[int, Tensor]]) -> Tensor:
+    """Read (channels, nodes) at `first`, and linearly towards the node one stride on for each ramp."""
+
+    def blend(index: Tensor, part: slice, offset: int, depth: int) -> Tensor:
+        if depth == len(ramps):
+            return table[:, offset:].gather(1, index)
+        stride, share = ramps[depth]
+        below, above = (blend(index, part, offset + step, depth + 1) for step in (0, stride))
+        return torch.lerp(below, above, share[part])
+
+    # Chunks stay in the cache, but each one's backward pass would fill a whole table.
+    chunk = len(first) if table.requires_grad else _VOXELS_PER_CHUNK[table.device.type]
+    parts = [slice(start, start + chunk) for start in range(0, len(first), chunk)]
+    return torch.cat([blend(first[part].long().expand(len(table), -1), part, 0, 0) for part in parts], dim=1)

@@ -28,16 +28,21 @@ def undecided_voxels(
     nested: bool,
     margin: float,
     sigma: Sequence[float],
-) -> tuple[Tensor, Tensor]:
+) -> tuple[Tensor, Tensor, Box]:
     """Coordinates (3, N) and probabilities (outputs, N) of voxels whose lead is under `margin`.
 
     Background far from any structure is left out: all its messages are for the background.
+    The box that comes last holds all labels but the background.
     """
     block = [max(round(width), 1) for width in sigma]
-    near = _near_foreground(labels, block)
+    filled = _filled_blocks(labels, block)
+    near = _grown(filled)
+    if not near.any():
+        return labels.new_zeros((3, 0), dtype=torch.int32), torch.empty(0, 0), ()
+    spans = [(int(each.min()), int(each.max()) + 1) for each in filled.nonzero().T]
+    labelled = tuple(slice(a * size, b * size) for (a, b), size in zip(spans, block, strict=True))
     certain = float(torch.tensor(margin, dtype=torch.float64).sigmoid())
-    coordinates = [labels.new_zeros((3, 0), dtype=torch.int32)]
-    found = []
+    coordinates, found = [], []
     for box in tiles(labels.shape, labels.device):
         along = [torch.arange(part.start, part.stop, device=labels.device) for part in box]
         x, y, z = (each // size for each, size in zip(along, block, strict=True))
@@ -49,14 +54,18 @@ def undecided_voxels(
         local = (lead < certain).logical_and_(is_near).nonzero().T
         found.append(values[:, local[0], local[1], local[2]])
         coordinates.append((local + local.new_tensor([[part.start] for part in box])).int())
-    return torch.cat(coordinates, dim=1), torch.cat(found, dim=1) if found else torch.empty(0, 0)
+    return torch.cat(coordinates, dim=1), torch.cat(found, dim=1), labelled
 
 
-def _near_foreground(labels: Tensor, block: Sequence[int]) -> Tensor:
-    """Blocks within two blocks of a labelled voxel."""
+def _filled_blocks(labels: Tensor, block: Sequence[int]) -> Tensor:
     filled = labels
     for axis, size in enumerate(block):
         filled = torch.stack([part.amax(dim=axis) for part in filled.split(size, axis)], axis)
+    return filled
+
+
+def _grown(filled: Tensor) -> Tensor:
+    """Blocks within two blocks of a filled one."""
     near = functional.pad(filled, (2,) * 6)
     for axis, length in enumerate(filled.shape):
         near = torch.stack([near.narrow(axis, shift, length) for shift in range(5)]).amax(dim=0)

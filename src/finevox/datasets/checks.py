@@ -4,6 +4,7 @@ import hashlib
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
+from itertools import compress
 from typing import Literal
 
 import numpy as np
@@ -86,6 +87,10 @@ class Survey:
         )
 
     @property
+    def channels(self) -> int:
+        return Counter(len(each.levels) for each in self.facts.values()).most_common(1)[0][0]
+
+    @property
     def modality(self) -> str | None:
         stated = Counter(each.modality for each in self.facts.values() if each.modality)
         return stated.most_common(1)[0][0] if stated else None
@@ -122,7 +127,7 @@ def survey(
         if on_progress:
             on_progress(done + 1, len(dataset.cases))
     found = Survey(dataset, facts, problems)
-    for check in (_label_problems, _duplicates, _outliers) if facts else ():
+    for check in (_label_problems, _duplicates, _odd_cases, _odd_intensities) if facts else ():
         problems.extend(check(found))
     return found
 
@@ -182,44 +187,33 @@ def _duplicates(found: Survey) -> Iterator[Problem]:
             yield Problem("warning", name, f"is the same scan as {first[facts.digest]}.")
 
 
-def _outliers(found: Survey) -> Iterator[Problem]:
-    cases = found.facts.values()
-    spacing = np.median([each.spacing_mm for each in cases], axis=0)
-    channels = Counter(len(each.levels) for each in cases).most_common(1)[0][0]
-    levels = np.median([each.levels for each in cases if len(each.levels) == channels], axis=0)
+def _odd_cases(found: Survey) -> Iterator[Problem]:
+    spacing = np.median([each.spacing_mm for each in found.facts.values()], axis=0)
+    modality, channels = found.modality, found.channels
     for name, facts in found.facts.items():
-        if facts.modality and facts.modality != found.modality:
-            yield Problem(
-                "error", name, f"is {facts.modality}, and most cases are {found.modality}."
-            )
+        if facts.modality and facts.modality != modality:
+            yield Problem("error", name, f"is {facts.modality}, and most cases are {modality}.")
         if len(facts.levels) != channels:
-            yield Problem(
-                "error", name, f"has {len(facts.levels)} channels, and most cases {channels}."
-            )
-            continue
+            yield Problem("error", name, f"has {len(facts.levels)} channels, and most {channels}.")
         if np.abs(np.log(facts.spacing_mm / spacing)).max() > np.log(_SPACING_RATIO):
-            own, usual = (
-                " x ".join(f"{s:.3g}" for s in each) for each in (facts.spacing_mm, spacing)
-            )
-            yield Problem(
-                "warning", name, f"has voxels of {own} mm, and a typical case {usual} mm."
-            )
-        for channel, ((low, high), usual_levels) in enumerate(
-            zip(facts.levels, levels, strict=True)
-        ):
-            usual_low, usual_high = usual_levels
-            ratio = (high - low) / ((usual_high - usual_low) or 1)
-            is_ct = found.modality == "CT"
-            # MR has no unit and each scan is standardised, so only a vast difference is a sign.
-            limit = _INTENSITY_RATIO if is_ct else _INTENSITY_RATIO**2.5
-            shifted = is_ct and min(low - usual_low, high - usual_high) > _CT_SHIFT_HU
-            if shifted or not 1 / limit < ratio < limit:
-                yield Problem(
-                    "warning",
-                    name,
-                    f"channel {channel} runs from {low:.4g} to {high:.4g}, and in a typical case "
-                    f"from {usual_low:.4g} to {usual_high:.4g}.",
-                )
+            own, usual = (" x ".join(f"{s:.3g}" for s in x) for x in (facts.spacing_mm, spacing))
+            yield Problem("warning", name, f"has voxels of {own} mm, and most of {usual} mm.")
+
+
+def _odd_intensities(found: Survey) -> Iterator[Problem]:
+    channels, is_ct = found.channels, found.modality == "CT"
+    cases = {name: f.levels for name, f in found.facts.items() if len(f.levels) == channels}
+    for channel, levels in enumerate(np.swapaxes(list(cases.values()), 0, 1)):
+        usual, spans = np.median(levels, axis=0), np.log(np.ptp(levels, axis=1) + 1e-9)
+        odd = np.abs(spans - np.median(spans)) > np.log(_INTENSITY_RATIO)
+        if is_ct:
+            odd |= (levels - usual).min(axis=1) > _CT_SHIFT_HU
+        else:
+            # MR has no unit, so a scale that several cases share is just another scanner's.
+            odd &= [np.mean(np.abs(spans - span) < np.log(3)) < 0.1 for span in spans]
+        for name, (low, high) in compress(zip(cases, levels, strict=True), odd):
+            own, others = f"{low:.4g} to {high:.4g}", f"{usual[0]:.4g} to {usual[1]:.4g}"
+            yield Problem("warning", name, f"channel {channel} runs from {own}, and most from {others}.")
 
 
 def _listed(values: Sequence[int]) -> str:

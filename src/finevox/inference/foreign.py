@@ -43,23 +43,23 @@ def read_output(path: Path, scan: Volume, orientation: str | None) -> Volume:
 
 def interpret(volume: Volume) -> Foreign:
     """Tell a hard mask, a foreground probability, classes and nested regions apart."""
-    volume.require_finite()
-    low, high = float(volume.array.min()), float(volume.array.max())
     if volume.channels == 1 and _is_integral(volume.array):
         return _softened(volume.as_mask())
+    planes = np.moveaxis(volume.array.reshape(*volume.grid.shape, -1), 3, 0)
+    values = torch.from_numpy(np.require(planes, np.float32, ["C", "W"]))
+    low, high = map(float, values.aminmax())
+    if not np.isfinite([low, high]).all():
+        volume.require_finite()
     if low < -_ROUNDING or high > 1 + _ROUNDING:
         raise InputError(
             f"{volume.name}: has values from {low:.4g} to {high:.4g}, expected probabilities from 0 "
             "to 1 or integer labels. If they are logits, apply a softmax or a sigmoid first."
         )
-    values = torch.empty(volume.channels, *volume.grid.shape)
-    for channel, array in zip(values.numpy(), volume.channel_arrays, strict=True):
-        np.clip(array, 0, 1, out=channel, casting="unsafe")
     if volume.targets and Coding(volume.targets).outputs == len(values):
         return Foreign(values, Coding(volume.targets), dict(volume.label_names), volume.targets)
     if len(values) == 1:
         return Foreign(torch.cat([1 - values, values]), _numbered(range(1, 2)), {}, ())
-    if (values.sum(dim=0) - 1).abs_().max() < _ROUNDING:
+    if all((slab.sum(dim=0) - 1).abs_().max() < _ROUNDING for slab in values.split(4, dim=1)):
         return Foreign(values, _numbered(range(1, len(values))), {}, ())
     return Foreign(values, _regions(values, volume.name), {}, ())
 
@@ -82,7 +82,7 @@ def _read_npz(path: Path, scan: Volume) -> Volume:
 
 
 def _is_integral(array: Array) -> bool:
-    return array.dtype.kind != "f" or bool((np.abs(array - np.rint(array)) < 1e-3).all())
+    return array.dtype.kind != "f" or all((abs(slab - slab.round()) < 1e-3).all() for slab in array)
 
 
 def _numbered(values: range | list[int]) -> Coding:

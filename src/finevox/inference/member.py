@@ -8,7 +8,7 @@ from finevox.devices import fast_precision
 from finevox.inference.sliding import slide
 from finevox.nets import ARCHITECTURES
 from finevox.preprocess.coding import Coding
-from finevox.preprocess.frame import grey_levels
+from finevox.preprocess.intensity import grey_levels
 from finevox.preprocess.plan import Plan
 
 # The network learns its way around a coarse codebook, and a step stays cheap.

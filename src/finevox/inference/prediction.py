@@ -11,7 +11,8 @@ from finevox.crf import DenseCRF, tiles
 from finevox.geometry import Array, Box
 from finevox.inference.info import CRFSettings
 from finevox.preprocess.coding import Coding
-from finevox.preprocess.frame import Frame, grey_levels, normalise
+from finevox.preprocess.frame import Frame
+from finevox.preprocess.intensity import grey_image
 from finevox.preprocess.plan import Normalisation
 from finevox.preprocess.resize import Resizer
 from finevox.volume import Volume
@@ -83,12 +84,8 @@ class Prediction:
 
     @cached_property
     def _grey(self) -> Tensor:
-        channels = zip(self.scan.channel_arrays, self.normalisation, strict=True)
-        levels = [
-            grey_levels(torch.from_numpy(normalise(array[self.frame.box], rule)), rule)
-            for array, rule in channels
-        ]
-        return torch.stack(levels).to(self.coarse.device)
+        channels = [array[self.frame.box] for array in self.scan.channel_arrays]
+        return grey_image(channels, self.normalisation).to(self.coarse.device)
 
     def _refined(self, settings: CRFSettings) -> tuple[Tensor, Tensor]:
         device = self.coarse.device

@@ -75,6 +75,11 @@ def default_settings(scan: Volume) -> CRFSettings:
     return DEFAULT_CT if is_ct(scan) else DEFAULT_MR
 
 
+def grey_rule(scan: Volume) -> Normalisation:
+    """What grey levels 0 to 255 stand for."""
+    return _SOFT_TISSUE if is_ct(scan) else Normalisation(method="standardise")
+
+
 def tune_crf(
     dataset: PathLike,
     outputs: PathLike,
@@ -146,6 +151,5 @@ def _as_prediction(scan: Volume, output: Volume, device: str) -> tuple[Predictio
     frame = Frame(
         ordered.grid, whole_box(ordered), ordered.grid.shape, Reorientation.to_ras(ordered.affine)
     )
-    rule = _SOFT_TISSUE if is_ct(scan) else Normalisation(method="standardise")
     values = foreign.probabilities.to(choose_device(device))
-    return Prediction(ordered, frame, values, foreign.coding, (rule,) * scan.channels), foreign
+    return Prediction(ordered, frame, values, foreign.coding, (grey_rule(scan),) * scan.channels), foreign

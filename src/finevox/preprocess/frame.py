@@ -8,7 +8,8 @@ from torch import Tensor
 
 from finevox.errors import InputError
 from finevox.geometry import Array, Box, Grid, Reorientation, bounding_box
-from finevox.preprocess.plan import Normalisation, Plan
+from finevox.preprocess.intensity import has_signal, normalise
+from finevox.preprocess.plan import Plan
 from finevox.preprocess.resize import Resizer, resize_classes
 from finevox.volume import Volume
 
@@ -74,43 +75,10 @@ def whole_box(scan: Volume) -> Box:
 def content_box(scan: Volume, is_ct: bool) -> Box:
     """The box around all that is not air or empty background."""
     first, *others = scan.channel_arrays
-    filled = first > max(first.min(), _AIR_HU) if is_ct else _has_signal(first)
+    filled = first > max(first.min(), _AIR_HU) if is_ct else has_signal(first)
     for channel in () if is_ct else others:
-        filled |= _has_signal(channel)
+        filled |= has_signal(channel)
     return bounding_box(filled, margin=2) or whole_box(scan)
-
-
-def normalise(array: Array, rule: Normalisation) -> Array:
-    values = array.astype(np.float32)
-    mean, std = rule.mean, rule.std
-    if rule.window:
-        np.clip(values, *rule.window, out=values)
-    if rule.method == "equalise" and rule.window:
-        return _equalised(values, *rule.window)
-    if rule.method == "standardise":
-        flat = values.ravel(order="K")
-        signal = flat[_has_signal(flat)]
-        mean, std = (float(signal.mean()), float(signal.std()) or 1.0) if signal.size else (0, 1)
-    values -= mean
-    values /= std
-    return values
-
-
-def grey_levels(normalised: Tensor, rule: Normalisation) -> Tensor:
-    """A normalised channel from 0 to 255, the scale of the CRF's `theta_beta`."""
-    low, high = rule.span
-    return (normalised - low).mul_(255 / (high - low)).clamp_(0, 255).round_().to(torch.uint8)
-
-
-def _equalised(values: Array, low: float, high: float) -> Array:
-    levels = np.rint((values - low) * (255 / (high - low))).astype(np.uint8)
-    below = np.cumsum(np.bincount(levels.ravel(order="K"), minlength=256))
-    darkest = below[levels.min()]
-    return ((below - darkest) / max(below[-1] - darkest, 1)).astype(np.float32)[levels]
-
-
-def _has_signal(array: Array) -> Array:
-    return (array != 0) & (array > array.min())
 
 
 def _turned(values: Tensor, turn: Reorientation) -> Tensor:
