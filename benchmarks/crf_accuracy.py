@@ -8,7 +8,7 @@ import torch
 from scipy import ndimage
 
 import finevox
-from crf_inputs import JOBS, grey_image, inputs, pydensecrf
+from crf_inputs import JOBS, SETTINGS, grey_image, inputs, pydensecrf
 from measuring import parser
 
 sys.path.append(str(Path(__file__).parents[1] / "tests"))
@@ -25,19 +25,26 @@ def main() -> None:
         side_mm = (CROP_VOXELS * scan.grid.voxel_mm3) ** (1 / 3)
         half = [round(side_mm / step / 2) for step in spacing_mm]
         edge = np.argwhere((truth.array > 0) & ~ndimage.binary_erosion(truth.array > 0))
-        crf = finevox.DenseCRF(soft.channels, **job.settings)
-        results: dict[str, list[tuple[float, int]]] = {"finevox": [], "pydensecrf": []}
+        as_on_scans = finevox.DenseCRF(soft.channels, codewords=768, **SETTINGS)
+        crf = finevox.DenseCRF(soft.channels, **SETTINGS)
+        results: dict[str, list[tuple[float, int]]] = {}
         for centre in np.random.default_rng(0).choice(edge, CROPS):
             box = tuple(slice(max(c - h, 0), c + h) for c, h in zip(centre, half, strict=True))
             start, image = torch.tensor(soft.array[box]).movedim(3, 0).contiguous(), grey[:, *box]
             logits = start.clamp(min=1e-12).log()
             fast = {
-                "finevox": crf(logits[None], image[None], spacing_mm)[0].detach().softmax(dim=0),
-                "pydensecrf": torch.tensor(pydensecrf(start.numpy(), image.numpy(), spacing_mm, job.settings)),
+                tool: layer(logits[None], image[None], spacing_mm)[0].detach().softmax(dim=0)
+                for tool, layer in (("finevox", crf), ("finevox, 768 codewords", as_on_scans))
+            } | {
+                "pydensecrf": torch.tensor(
+                    pydensecrf(start.numpy(), image.numpy(), spacing_mm, SETTINGS)
+                ),
             }
             for tool, own in fast.items():
-                exact = brute_force_crf(crf, logits, image, spacing_mm, symmetric=tool == "pydensecrf")
-                results[tool].append(contested_agreement(start, exact, own))
+                exact = brute_force_crf(
+                    crf, logits, image, spacing_mm, symmetric=tool == "pydensecrf"
+                )
+                results.setdefault(tool, []).append(contested_agreement(start, exact, own))
         for tool, rows in results.items():
             shares, counts = np.transpose([row for row in rows if row[1]])
             print(

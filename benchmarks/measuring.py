@@ -43,7 +43,9 @@ def with_cost(function: Callable[[], T]) -> tuple[T, float, float]:
 def command(*arguments: object) -> tuple[float, float]:
     """Run finevox, and give the whole command's seconds and peak memory in GB."""
     started = time.perf_counter()
-    process = subprocess.Popen([sys.executable, "-m", "finevox", *map(str, arguments)], stdout=sys.stderr)
+    process = subprocess.Popen(
+        [sys.executable, "-m", "finevox", *map(str, arguments)], stdout=sys.stderr
+    )
     _, status, usage = os.wait4(process.pid, 0)
     if status:
         sys.exit(f"finevox {arguments[0]} failed")

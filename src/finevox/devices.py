@@ -1,5 +1,8 @@
 """Choosing a device, and what it is good at."""
 
+import ctypes
+import platform
+
 import torch
 
 from finevox.errors import InputError
@@ -20,6 +23,18 @@ def choose_device(name: str | torch.device = "auto") -> torch.device:
             "GPU(s). Use --device cpu."
         )
     return device
+
+
+def keep_freed_memory() -> None:
+    """Have glibc reuse freed blocks for the rest of the process, up to 512 MiB of them.
+
+    It would hand each layer's buffers back to the system and fault them in again, which takes
+    a quarter of a training step on a CPU.
+    """
+    if platform.libc_ver()[0] == "glibc":
+        trim_threshold, mmap_threshold = -1, -3
+        ctypes.CDLL(None).mallopt(trim_threshold, 512 << 20)
+        ctypes.CDLL(None).mallopt(mmap_threshold, 32 << 20)
 
 
 def has_bfloat16(device: torch.device) -> bool:

@@ -78,14 +78,14 @@ def test_an_interrupted_run_resumes_to_the_same_weights(dataset, tmp_path, monke
 @pytest.mark.parametrize("folds", [None, 3])
 def test_the_schedule_fits_the_budget(dataset, tmp_path, monkeypatch, folds):
     """On a made-up clock, which a step advances by one second."""
-    now, step = [1.0], trainer.Trainer._step
+    now, step = [1.0], trainer.Trainer.step
 
     def timed_step(self):
         now[0] += 1
         return step(self)
 
     monkeypatch.setattr(clock.time, "monotonic", lambda: now[0])
-    monkeypatch.setattr(trainer.Trainer, "_step", timed_step)
+    monkeypatch.setattr(trainer.Trainer, "step", timed_step)
     model = finevox.train(dataset, tmp_path, time="40s", recipe=TINY, cv=folds, started=1.0)
     assert 36 <= model.info.provenance.steps <= 40
     last = np.loadtxt(tmp_path / "log.csv", delimiter=",", skiprows=1, usecols=(0, 1))

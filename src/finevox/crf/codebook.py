@@ -10,27 +10,35 @@ from torch import Tensor
 from finevox.crf.lattice import Box, Lattice
 from finevox.crf.ranges import value_range
 
+# By default, as many clusters as make this many pairs with the voxels, within these limits.
+_PAIRS, _SIZES = 1 << 26, (768, 6144)
 # In kernel widths. Voxels that share a bin in every channel are clustered as one.
 _BIN_WIDTH = 0.35
-_MAX_BINS = 64
+_MAX_BINS = 128
 _MAX_KEPT_VALUES = 80 << 20
 _VALUES_PER_CHUNK = {"cpu": 1 << 20, "cuda": 1 << 26}
 
 
 class Codebook:
     def __init__(
-        self, image: Tensor, positions: Tensor, values: Tensor, sigma: float, size: int
+        self, image: Tensor, positions: Tensor, values: Tensor, sigma: float, size: int | None
     ) -> None:
+        size = size or min(max(_PAIRS // image[0].numel(), _SIZES[0]), _SIZES[1])
         starts, lengths = _runs(image)
         senders = torch.stack([channel.index_select(0, starts) for channel in image.flatten(1)])
-        bins, centres, counts = _occupied_bins(senders, lengths, values, sigma)
+        bins, centres, counts = _occupied_bins(senders, lengths, values, sigma, size)
         own_bins = bins.index_select(0, torch.searchsorted(starts, positions, right=True) - 1)
         # Clusters should be small where receivers are, yet leave no sender far from all of them.
         own_share = torch.bincount(own_bins, minlength=len(counts)) / len(own_bins)
         importance = (own_share + 0.3 * counts / counts.sum()).sqrt()
         code_of_bin = _cluster(centres, importance, size)
         self.size = int(code_of_bin.max()) + 1
-        self.all_codes = code_of_bin.short().index_select(0, bins).repeat_interleave(lengths).view(image.shape[1:])
+        self.all_codes = (
+            code_of_bin.short()
+            .index_select(0, bins)
+            .repeat_interleave(lengths)
+            .view(image.shape[1:])
+        )
         self.own_codes = code_of_bin.int().index_select(0, own_bins)
         mean = _means(centres, counts, code_of_bin, self.size)
         scatter = (centres - mean[code_of_bin]).square().mean(dim=1, keepdim=True)
@@ -61,9 +69,13 @@ class Codebook:
         length = min(max(len(first) // len(nodes) // 4, 1), 64)
         groups = (counts + length - 1) // length
         padding = groups * length - counts
-        places = torch.arange(len(first), device=first.device) + (padding.cumsum(0) - padding).repeat_interleave(counts)
+        places = torch.arange(len(first), device=first.device) + (
+            padding.cumsum(0) - padding
+        ).repeat_interleave(counts)
         self.places = torch.empty_like(places).scatter_(0, order, places)
-        self.members = order.new_zeros(int(groups.sum()) * length).scatter_(0, places, order).view(-1, length)
+        self.members = (
+            order.new_zeros(int(groups.sum()) * length).scatter_(0, places, order).view(-1, length)
+        )
         self.rows = nodes.repeat_interleave(groups)[:, None]
         self.weights = self.features.new_ones(*self.members.shape, 1)
         for stride, share in lattice.ramps:
@@ -77,7 +89,9 @@ class Codebook:
 
     def read(self, grid: Tensor) -> Tensor:
         # The backward pass of each chunk fills a whole grid, so training takes one chunk.
-        chunk = _VALUES_PER_CHUNK[grid.device.type] // (self.size * max(self.members.shape[1], 8)) + 1
+        chunk = (
+            _VALUES_PER_CHUNK[grid.device.type] // (self.size * max(self.members.shape[1], 8)) + 1
+        )
         chunk = len(self.rows) if grid.requires_grad else chunk
         table, parts = grid.transpose(0, 1).contiguous(), []
         for start in range(0, len(self.rows), chunk):
@@ -108,12 +122,16 @@ def _runs(image: Tensor) -> tuple[Tensor, Tensor]:
     return starts, starts.diff(append=starts.new_tensor([len(changes)]))
 
 
-def _occupied_bins(senders: Tensor, lengths: Tensor, values: Tensor, sigma: float) -> tuple[Tensor, Tensor, Tensor]:
+def _occupied_bins(
+    senders: Tensor, lengths: Tensor, values: Tensor, sigma: float, clusters: int
+) -> tuple[Tensor, Tensor, Tensor]:
     """Each run's bin, and each bin's mean (in kernel widths, about the receivers') and count."""
     bins, size = torch.zeros_like(lengths, dtype=torch.int32), 1
     for channel, own in zip(senders, values, strict=True):
         low, high = value_range(channel, own, sigma)
-        width = max(_BIN_WIDTH * sigma, (high - low) / _MAX_BINS)
+        width = max(
+            _BIN_WIDTH * sigma * min(_SIZES[0] / clusters, 1) ** 0.3, (high - low) / _MAX_BINS
+        )
         steps = int((high - low) / width) + 1
         if size * steps > 1 << 22:
             bins, size = _renumbered(bins)
@@ -138,7 +156,7 @@ def _cluster(points: Tensor, weights: Tensor, size: int) -> Tensor:
     generator = torch.Generator(points.device).manual_seed(0)
     drawn = torch.multinomial(weights, min(24 * size, len(points)), generator=generator)
     sample, centres = points[drawn], points[drawn[:size]]
-    for _ in range(6):
+    for _ in range(4):
         nearest = _nearest(sample, centres).unique(return_inverse=True)[1]
         centres = _means(sample, torch.ones_like(sample[:, 0]), nearest, int(nearest.max()) + 1)
     return _nearest(points, centres).unique(return_inverse=True)[1]

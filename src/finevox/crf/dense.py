@@ -31,7 +31,8 @@ class DenseCRF(nn.Module):
         k1: The bilateral kernel's initial weight.
         k2: The spatial kernel's initial weight.
         rounds: Mean-field rounds.
-        codewords: Intensity clusters for images of several channels. Fewer are faster.
+        codewords: Intensity clusters for images of several channels. Fewer are faster. By
+            default 768, and more for small images, where that stays affordable.
     """
 
     def __init__(
@@ -45,12 +46,12 @@ class DenseCRF(nn.Module):
         k1: float = 1.0,
         k2: float = 1.0,
         rounds: int = 5,
-        codewords: int = 768,
+        codewords: int | None = None,
     ) -> None:
         super().__init__()
         if classes < 2 - nested:
             raise ValueError("expected 2 or more classes; for one sigmoid output, pass nested=True")
-        if not min(theta_alpha_mm, theta_beta, theta_gamma_mm, rounds, codewords) > 0:
+        if not min(theta_alpha_mm, theta_beta, theta_gamma_mm, rounds, codewords or 1) > 0:
             raise ValueError("the kernels' widths, the rounds and the codewords must be positive")
         self.classes, self.nested, self.rounds, self.codewords = classes, nested, rounds, codewords
         self.theta_alpha_mm, self.theta_beta = theta_alpha_mm, theta_beta

@@ -40,13 +40,19 @@ class Lattice:
         ramps: For each axis that is interpolated, the nodes' stride and each voxel's share.
     """
 
-    def __init__(self, shape: Sequence[int], voxels: Tensor, sigma: Sequence[float], codes: int, like: Tensor) -> None:
+    def __init__(
+        self, shape: Sequence[int], voxels: Tensor, sigma: Sequence[float], codes: int, like: Tensor
+    ) -> None:
         low, high = voxels.amin(dim=1).tolist(), voxels.amax(dim=1).tolist()
         spans = [stop - start + 1 for start, stop in zip(low, high, strict=True)]
         self.cell = _cell_sizes(spans, sigma, codes, voxels.shape[1])
         steps = _node_steps(spans, sigma, self.cell, codes, voxels.shape[1])
-        self.near = tuple(slice(a // c, b // c + 1) for a, b, c in zip(low, high, self.cell, strict=True))
-        counts = [n if step == 1 else (n - 1) // step + 2 for n, step in zip(spans, steps, strict=True)]
+        self.near = tuple(
+            slice(a // c, b // c + 1) for a, b, c in zip(low, high, self.cell, strict=True)
+        )
+        counts = [
+            n if step == 1 else (n - 1) // step + 2 for n, step in zip(spans, steps, strict=True)
+        ]
         self.cells, self.first_node = torch.zeros_like(voxels[0]), torch.zeros_like(voxels[0])
         self.matrices: list[Tensor] = []
         self.ramps: list[tuple[int, Tensor]] = []
@@ -99,15 +105,24 @@ def _values(spans: Sequence[int], steps: Sequence[int], codes: int) -> float:
 
 def _cell_sizes(spans: Sequence[int], sigma: Sequence[float], codes: int, voxels: int) -> list[int]:
     """The finest cells whose grid is small, or not much more work than the voxels themselves."""
-    limits = {0.33: 1 << 19, 0.5: max(1 << 22, 2 * voxels), 0.75: max(1 << 22, 6 * voxels), 1.0: 1 << 25}
+    limits = {
+        0.33: max(1 << 19, 1024 * codes),
+        0.5: max(1 << 22, 2 * voxels),
+        0.75: max(1 << 22, 6 * voxels),
+        1.0: 1 << 25,
+    }
     for widths, limit in limits.items():
         # Without intensities a cell's voxels are alike, and its centre stands for them well.
-        if (codes > 1 or widths >= _NODE_STEP) and _values(spans, _in_voxels(sigma, widths), codes) < limit:
+        if (codes > 1 or widths >= _NODE_STEP) and _values(
+            spans, _in_voxels(sigma, widths), codes
+        ) < limit:
             return _in_voxels(sigma, widths)
     return _in_voxels(sigma, 1.4)
 
 
-def _node_steps(spans: Sequence[int], sigma: Sequence[float], cell: Sequence[int], codes: int, voxels: int) -> list[int]:
+def _node_steps(
+    spans: Sequence[int], sigma: Sequence[float], cell: Sequence[int], codes: int, voxels: int
+) -> list[int]:
     """A node at each voxel spares an axis its interpolation, and pays where voxels are dense."""
     steps = list(map(max, cell, _in_voxels(sigma, _NODE_STEP)))
     for axis in range(3):

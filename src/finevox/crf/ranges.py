@@ -111,4 +111,6 @@ def interpolate(table: Tensor, first: Tensor, ramps: Sequence[tuple[int, Tensor]
     # Chunks stay in the cache, but each one's backward pass would fill a whole table.
     chunk = len(first) if table.requires_grad else _VOXELS_PER_CHUNK[table.device.type]
     parts = [slice(start, start + chunk) for start in range(0, len(first), chunk)]
-    return torch.cat([blend(first[part].long().expand(len(table), -1), part, 0, 0) for part in parts], dim=1)
+    return torch.cat(
+        [blend(first[part].long().expand(len(table), -1), part, 0, 0) for part in parts], dim=1
+    )

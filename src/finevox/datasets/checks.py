@@ -213,7 +213,9 @@ def _odd_intensities(found: Survey) -> Iterator[Problem]:
             odd &= [np.mean(np.abs(spans - span) < np.log(3)) < 0.1 for span in spans]
         for name, (low, high) in compress(zip(cases, levels, strict=True), odd):
             own, others = f"{low:.4g} to {high:.4g}", f"{usual[0]:.4g} to {usual[1]:.4g}"
-            yield Problem("warning", name, f"channel {channel} runs from {own}, and most from {others}.")
+            yield Problem(
+                "warning", name, f"channel {channel} runs from {own}, and most from {others}."
+            )
 
 
 def _listed(values: Sequence[int]) -> str:

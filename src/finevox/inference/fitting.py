@@ -19,16 +19,17 @@ _MIN_GAIN = 0.001
 _STANDARD_ERRORS = 2.0
 # Pieces under this share of a structure are slips of the labelling.
 _SPECK = 0.02
-# (theta alpha, theta beta, theta gamma, k1, k2), likeliest first. Widths are in blurs.
+# Theta beta, k1, k2 and a factor on the spatial widths, likeliest first.
 _CANDIDATES = (
-    (2.0, 20, 0.7, 2.0, 0.5),
-    (2.0, 20, 0.7, 0.7, 0.0),
-    (2.0, 20, 0.7, 4.0, 1.0),
-    (2.0, 40, 0.7, 2.0, 2.0),
-    (4.0, 10, 0.7, 2.0, 1.0),
-    (2.0, 10, 0.7, 4.0, 0.0),
-    (4.0, 20, 0.7, 4.0, 2.0),
+    (10, 2.0, 0.5, 1.0),
+    (5, 1.0, 0.0, 1.0),
+    (10, 4.0, 1.0, 1.0),
+    (20, 2.0, 1.0, 0.7),
+    (10, 3.0, 2.0, 1.5),
 )
+# Theta alpha and theta gamma, in voxels of the network. Narrower kernels are much slower.
+_ALPHA_VOXELS, _GAMMA_VOXELS, _MIN_ALPHA_MM = 3.0, 0.8, 8.0
+_CASES_BEFORE_GIVING_UP = 4
 
 
 class Anatomy(Record):
@@ -116,13 +117,15 @@ def fit_crf(
     for number, settings in enumerate(candidates, start=1):
         started, masks, gains = time.monotonic(), [], []
         for example, base in zip(examples, before, strict=True):
-            # A CRF that is kept runs once more, for the final scores, and that needs time too.
-            if time.monotonic() + took > deadline:
+            # There must be time to finish this trial, and to run it again for the final scores.
+            if time.monotonic() + took * (2 - len(masks) / len(examples)) > deadline:
                 return best, best_masks
             masks.append(example.prediction.classes(settings))
             change = _gain(base, example.dice(masks[-1]))
             gains.append(np.nanmean(change) if np.isfinite(change).any() else np.nan)
             took = (time.monotonic() - started) * len(examples) / len(masks)
+            if len(gains) >= _CASES_BEFORE_GIVING_UP and np.nansum(gains) <= 0:
+                break
         if (gain := clear_gain(np.array(gains))) > best_gain:
             best, best_gain, best_masks = settings, gain, masks
         if on_progress:
@@ -142,13 +145,13 @@ def clear_gain(gains: Array) -> float:
 def _candidates(blur_mm: float) -> list[CRFSettings]:
     return [
         CRFSettings(
-            theta_alpha_mm=round(alpha * blur_mm, 2),
+            theta_alpha_mm=round(factor * max(_ALPHA_VOXELS * blur_mm, _MIN_ALPHA_MM), 2),
             theta_beta=beta,
-            theta_gamma_mm=round(gamma * blur_mm, 2),
+            theta_gamma_mm=round(factor * _GAMMA_VOXELS * blur_mm, 2),
             k1=k1,
             k2=k2,
         )
-        for alpha, beta, gamma, k1, k2 in _CANDIDATES
+        for beta, k1, k2, factor in _CANDIDATES
     ]
 
 

@@ -7,7 +7,7 @@ from pathlib import Path
 import torch
 from torch import Tensor, nn
 
-from finevox.devices import choose_device
+from finevox.devices import choose_device, keep_freed_memory
 from finevox.errors import InputError
 from finevox.files import PathLike
 from finevox.geometry import Array, Reorientation
@@ -123,4 +123,5 @@ def load_model(path: PathLike, *, device: str = "auto") -> Model:
     except RuntimeError as error:
         raise InputError(f"{file}: is damaged; its weights do not fit its plan.") from error
     chosen = choose_device(device)
+    keep_freed_memory()
     return Model(info, [member.to(chosen) for member in members])

@@ -28,7 +28,7 @@ from finevox.records import describe_invalid
 from finevox.volume import Volume
 
 log = logging.getLogger(__name__)
-DEFAULT_CT = CRFSettings(theta_alpha_mm=10, theta_beta=10, theta_gamma_mm=3, k1=3, k2=1)
+DEFAULT_CT = CRFSettings(theta_alpha_mm=10, theta_beta=10, theta_gamma_mm=3, k1=4, k2=1)
 DEFAULT_MR = CRFSettings(theta_alpha_mm=5, theta_beta=20, theta_gamma_mm=1.5, k1=2, k2=0.5)
 # The first paper's window: centre 100 HU, width 500.
 _SOFT_TISSUE = Normalisation(method="fixed", window=(-150, 350))
@@ -152,4 +152,6 @@ def _as_prediction(scan: Volume, output: Volume, device: str) -> tuple[Predictio
         ordered.grid, whole_box(ordered), ordered.grid.shape, Reorientation.to_ras(ordered.affine)
     )
     values = foreign.probabilities.to(choose_device(device))
-    return Prediction(ordered, frame, values, foreign.coding, (grey_rule(scan),) * scan.channels), foreign
+    return Prediction(
+        ordered, frame, values, foreign.coding, (grey_rule(scan),) * scan.channels
+    ), foreign

@@ -7,7 +7,7 @@ from typing import Any
 
 import nibabel as nib
 import numpy as np
-from isal import igzip, igzip_threaded, isal_zlib
+from isal import igzip, isal_zlib
 from nibabel.spatialimages import HeaderDataError
 from nibabel.wrapstruct import WrapStructError
 
@@ -17,7 +17,7 @@ from finevox.io import note
 from finevox.io.limits import check_shape
 from finevox.io.options import ReadOptions
 from finevox.io.tree import Node
-from finevox.io.voxels import compression_threads, read_voxels, storable, write_voxels
+from finevox.io.voxels import read_voxels, storable, write_gzipped, write_voxels
 from finevox.volume import Source, Volume
 
 log = logging.getLogger(__name__)
@@ -85,15 +85,12 @@ def write(volume: Volume, path: Path) -> None:
         )
     start = BytesIO()
     header.write_to(start)
-    threads = compression_threads() if array.nbytes > 1 << 22 else 0
-    with (
-        path.open("wb") as file,
-        igzip_threaded.open(file, "wb", compresslevel=1, threads=threads)
-        if _is_compressed(path)
-        else file as stream,
-    ):
-        stream.write(start.getvalue())
-        write_voxels(stream, array)
+    with path.open("wb") as file:
+        if _is_compressed(path):
+            write_gzipped(file, start.getvalue(), array)
+        else:
+            file.write(start.getvalue())
+            write_voxels(file, array)
 
 
 def _is_compressed(path: Path) -> bool:

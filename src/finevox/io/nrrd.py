@@ -5,13 +5,13 @@ import zlib
 from collections.abc import Iterator
 from dataclasses import replace
 from functools import partial
-from io import BytesIO
 from pathlib import Path
 from typing import IO, Any
-from urllib.parse import quote, unquote
 
 import nrrd
 import numpy as np
+from isal import igzip, isal_zlib
+from nrrd.reader import _determine_datatype
 
 from finevox.errors import InputError
 from finevox.geometry import Array, Grid
@@ -20,11 +20,21 @@ from finevox.io.limits import check_shape
 from finevox.io.options import LPS_TO_RAS, ReadOptions
 from finevox.io.structures import Structure, colour_of, flatten
 from finevox.io.tree import Node
-from finevox.io.voxels import storable
+from finevox.io.voxels import read_voxels, storable, write_gzipped
 from finevox.volume import Source, Volume, label_values
 
 _TO_RAS = {"ras": (1, 1, 1), "las": (-1, 1, 1), "lps": (-1, -1, 1)}
-_FAULTS = (nrrd.NRRDError, ValueError, KeyError, EOFError, StopIteration, zlib.error)
+_FLOAT_TYPES = {"float32": "float", "float64": "double"}
+_FAULTS = (
+    nrrd.NRRDError,
+    ValueError,
+    KeyError,
+    EOFError,
+    StopIteration,
+    OSError,
+    zlib.error,
+    isal_zlib.error,
+)
 
 
 def read(node: Node, options: ReadOptions) -> Volume:
@@ -33,7 +43,7 @@ def read(node: Node, options: ReadOptions) -> Volume:
         try:
             header = _read_header(file)
             check_shape(path, header["sizes"])
-            array = nrrd.read_data(header, file, str(path))
+            array = _read_array(header, file, path)
             array, affine = _placed(array, header, path, options)
             segments = list(_segments(header, array))
         except _FAULTS as error:
@@ -62,23 +72,24 @@ def write(volume: Volume, path: Path, fields: dict[str, str] | None = None) -> N
     if array.ndim == 4:
         array, kinds = np.moveaxis(array, 3, 0), ["vector", *kinds]
         directions = np.vstack([np.full(3, np.nan), directions])
-    header = {
-        "space": "left-posterior-superior",
-        "space directions": directions,
-        "space origin": affine[:3, 3],
-        "kinds": kinds,
-        "encoding": "gzip",
-    }
-    if text := note.write_note(volume):
-        header[note.KEY] = text
-    content = BytesIO()
-    nrrd.write(content, array, header | (fields or {}), compression_level=1)
-    # pynrrd writes ASCII alone and Slicer reads UTF-8, so names went in with percent escapes.
-    head, blank, voxels = content.getvalue().partition(b"\n\n")
-    head = re.sub(
-        rb"(?m)^Segment\d+_Name:=.*$", lambda line: unquote(line[0].decode()).encode(), head
-    )
-    path.write_bytes(head + blank + voxels)
+    # pynrrd writes ASCII alone, and Slicer's names are UTF-8.
+    lines = [
+        "NRRD0004",
+        f"type: {_FLOAT_TYPES.get(array.dtype.name, array.dtype.name)}",
+        f"dimension: {array.ndim}",
+        "space: left-posterior-superior",
+        f"sizes: {nrrd.format_number_list(np.array(array.shape))}",
+        f"space directions: {nrrd.format_optional_matrix(directions)}",
+        f"kinds: {' '.join(kinds)}",
+        "endian: little",
+        "encoding: gzip",
+        f"space origin: {nrrd.format_vector(affine[:3, 3])}",
+    ]
+    pairs = {note.KEY: note.write_note(volume)} | (fields or {})
+    lines += [f"{key}:={text}" for key, text in pairs.items() if text]
+    with path.open("wb") as file:
+        file.write("\n".join([*lines, "", ""]).encode())
+        write_gzipped(file, b"", array)
 
 
 def write_segmentation(mask: Volume, path: Path) -> None:
@@ -91,7 +102,7 @@ def write_segmentation(mask: Volume, path: Path) -> None:
     for index, (value, name) in enumerate(sorted(names.items())):
         segment = {
             "ID": f"Segment_{value}",
-            "Name": quote(" ".join(name.split())),
+            "Name": " ".join(name.split()),
             "LabelValue": str(value),
             "Layer": "0",
             "Color": " ".join(f"{part / 255:.4f}" for part in colour_of(mask, value)),
@@ -104,6 +115,25 @@ def write_segmentation(mask: Volume, path: Path) -> None:
 def _read_header(file: IO[bytes]) -> dict[str, Any]:
     """pynrrd drops what is not ASCII from bytes, so it gets text."""
     return nrrd.read_header(line.decode() for line in iter(file.readline, b""))
+
+
+def _read_array(header: dict[str, Any], file: IO[bytes], path: Path) -> Array:
+    """The usual kind streams through `isal`, which is faster. pynrrd reads the others."""
+    is_plain = not {
+        "data file",
+        "datafile",
+        "line skip",
+        "lineskip",
+        "byte skip",
+        "byteskip",
+    } & set(header)
+    if header["encoding"] not in ("gzip", "gz") or not is_plain:
+        return nrrd.read_data(header, file, str(path))
+    dtype = _determine_datatype(header)
+    stream = igzip.IGzipFile(fileobj=file)
+    array = read_voxels(stream, header["sizes"], dtype)
+    stream.read(1)  # Reaching the end checks the gzip checksum.
+    return array
 
 
 def _placed(

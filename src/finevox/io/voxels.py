@@ -1,12 +1,13 @@
 """Arrays to and from streams of bytes, first axis fastest, with no copy on the way."""
 
-import os
 from collections.abc import Sequence
 from typing import IO, Any
 
 import numpy as np
+from isal import igzip_threaded
 
 from finevox.geometry import Array
+from finevox.parallel import cores
 
 _CHUNK_BYTES = 1 << 20
 
@@ -31,6 +32,14 @@ def write_voxels(stream: IO[bytes], array: Array) -> None:
         stream.write(np.ascontiguousarray(slab).reshape(-1).view(np.uint8).data)
 
 
+def write_gzipped(file: IO[bytes], start: bytes, array: Array) -> None:
+    """`start` and then the voxels, as one gzip stream."""
+    threads = cores() if array.nbytes > 4 * _CHUNK_BYTES else 0
+    with igzip_threaded.open(file, "wb", compresslevel=1, threads=threads) as stream:
+        stream.write(start)
+        write_voxels(stream, array)
+
+
 def storable(array: Array) -> Array:
     """In a type that every format has."""
     if array.dtype == bool:
@@ -38,7 +47,3 @@ def storable(array: Array) -> Array:
     return array.astype(
         np.float32 if array.dtype == np.float16 else array.dtype.newbyteorder("<"), copy=False
     )
-
-
-def compression_threads() -> int:
-    return min(os.cpu_count() or 1, 4)

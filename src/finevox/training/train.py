@@ -14,7 +14,7 @@ from pydantic import ValidationError
 
 from finevox.datasets import Dataset, open_dataset
 from finevox.datasets.sparse import UNLABELLED
-from finevox.devices import choose_device
+from finevox.devices import choose_device, keep_freed_memory
 from finevox.errors import InputError, TrainingError, unknown_name
 from finevox.files import PathLike
 from finevox.inference.model import Model, load_model
@@ -77,6 +77,7 @@ def train(
     if fold is not None and cv is not None:
         raise InputError("Give either --fold or --cv, not both.")
     chosen = choose_device(device)
+    keep_freed_memory()
     if not isinstance(dataset, Dataset):
         dataset = open_dataset(dataset, structures=structures, orientation=orientation)
     dataset = _labelled_as_asked(dataset, targets, ignore_label, sparse)

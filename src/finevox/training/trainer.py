@@ -75,7 +75,7 @@ class Trainer:
         reported = saved = time.monotonic()
         while state.progress < 1:
             started, checks_before = time.monotonic(), int(state.progress * _CHECKS)
-            losses.append(self._step())
+            losses.append(self.step())
             state.step += 1
             took = time.monotonic() - started
             state.training_seconds += took
@@ -107,7 +107,7 @@ class Trainer:
         self.state.elapsed = self.clock.elapsed
         save_checkpoint(self.checkpoint, self.member, self.optimisers, self.state)
 
-    def _step(self) -> Tensor:
+    def step(self) -> Tensor:
         step, progress = self.state.step, self.state.progress
         for norm in self.norms:
             norm.training = step < 50 or progress < 1 - self.settings.freeze_norms

@@ -107,7 +107,7 @@ def _is_slice(instance: Instance) -> bool:
     return (
         instance.text("Modality") not in (*LABEL_MODALITIES, "RTDOSE")
         and "LOCALIZER" not in instance.text("ImageType")
-        and instance.header.get("SamplesPerPixel", 1) == 1
+        and instance.short("SamplesPerPixel") in (1, None)
     )
 
 

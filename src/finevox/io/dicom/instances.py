@@ -5,14 +5,18 @@ import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import cache, cached_property
 from io import BytesIO
 from typing import IO, Any
 
 import numpy as np
 import pydicom
 from pydicom import Dataset, uid
+from pydicom.datadict import dictionary_VR
+from pydicom.dataelem import RawDataElement
 from pydicom.errors import BytesLengthException, InvalidDicomError
 from pydicom.pixels import get_decoder
+from pydicom.tag import BaseTag, Tag
 
 from finevox.errors import InputError
 from finevox.geometry import Array
@@ -39,7 +43,7 @@ _PIXEL_DATA_TAG = b"\xe0\x7f\x10\x00"
 _PIXEL_HEADER_BYTES = {uid.ImplicitVRLittleEndian: 8, uid.ExplicitVRLittleEndian: 12}
 
 # Real files break pydicom's value rules all the time, and its warnings quote patients' data.
-warnings.filterwarnings("ignore", module=r"pydicom\.(valuerep|charset|filereader|dataelem)")
+warnings.filterwarnings("ignore", module=r"pydicom\.(valuerep|charset|filereader|dataelem|misc)")
 
 
 @contextmanager
@@ -61,6 +65,7 @@ class Instance:
 
     node: Node
     header: Dataset
+    syntax: uid.UID
     pixels_at: int
     content: bytes | None
 
@@ -72,35 +77,52 @@ class Instance:
                 return None
             with faults_named(node.path):
                 header = pydicom.dcmread(file, stop_before_pixels=True, force=True)
-            header.file_meta.setdefault("TransferSyntaxUID", _syntax_without_meta(header))
+            syntax = header.file_meta.get("TransferSyntaxUID")
+            if not syntax:
+                syntax = header.file_meta.TransferSyntaxUID = _syntax_without_meta(header)
             content = file.getvalue() if keep and isinstance(file, BytesIO) else None
-            return cls(node, header, file.tell(), content)
+            return cls(node, header, syntax, file.tell(), content)
 
     def text(self, keyword: str) -> str:
+        """An attribute as text, or "". Codes and UIDs skip pydicom's slow conversion."""
+        element = self.header.get_item(_tag(keyword))
+        if isinstance(element, RawDataElement) and _is_ascii(keyword):
+            return (element.value or b"").decode("ascii", "replace").strip(" \0")
         value = self.header.get(keyword)
         return "" if value is None else str(value)
+
+    def short(self, keyword: str) -> int | None:
+        """An unsigned short, such as Rows."""
+        element = self.header.get_item(_tag(keyword))
+        if isinstance(element, RawDataElement) and element.length == 2 and element.value:
+            return int.from_bytes(element.value, "little" if element.is_little_endian else "big")
+        return self.header.get(keyword)
+
+    @cached_property
+    def shape(self) -> tuple[int, int, int]:
+        """Frames, rows and columns."""
+        frames = int(self.text("NumberOfFrames") or 1)
+        return frames, self.short("Rows") or 0, self.short("Columns") or 0
 
     def read_pixels(self, out: Array | None = None) -> Array:
         """Stored values (frames, rows, columns), straight into `out` if its type is theirs."""
         with self._open() as file, faults_named(self.node.path):
-            header, syntax = self.header, self.header.file_meta.TransferSyntaxUID
-            shape = (int(header.get("NumberOfFrames") or 1), header.Rows, header.Columns)
+            header, syntax, shape = self.header, self.syntax, self.shape
             check_shape(self.node.path, shape)
             file.seek(self.pixels_at)
-            is_plain = syntax in _PIXEL_HEADER_BYTES and header.BitsAllocated in (8, 16, 32)
-            if not is_plain or not file.read(_PIXEL_HEADER_BYTES[syntax]).startswith(
-                _PIXEL_DATA_TAG
-            ):
+            bits = self.short("BitsAllocated") or 0
+            is_plain = syntax in _PIXEL_HEADER_BYTES and bits in (8, 16, 32)
+            if not is_plain or file.read(_PIXEL_HEADER_BYTES[syntax])[:4] != _PIXEL_DATA_TAG:
                 file.seek(0)
                 whole = pydicom.dcmread(file, force=True)
                 whole.file_meta = header.file_meta
                 plugin = codecs.plugin_for(syntax)
                 return get_decoder(syntax).as_array(whole, decoding_plugin=plugin)[0].reshape(shape)
-            dtype = np.dtype(f"<{'ui'[header.PixelRepresentation]}{header.BitsAllocated // 8}")
+            dtype = np.dtype(f"<{'i' if self.short('PixelRepresentation') else 'u'}{bits // 8}")
             fits = out is not None and out.itemsize == dtype.itemsize and out.dtype.kind != "f"
             pixels = out.view(dtype) if out is not None and fits else np.empty(shape, dtype)
             fill_from(file, pixels)
-            if unused := header.BitsAllocated - header.BitsStored:
+            if unused := bits - (self.short("BitsStored") or bits):
                 # Shifting up and back clears overlay bits, and extends the sign.
                 pixels <<= unused
                 pixels >>= unused
@@ -135,17 +157,17 @@ class Frame:
 
     @property
     def shape(self) -> tuple[int, int]:
-        return self.instance.header.Columns, self.instance.header.Rows
+        return self.instance.shape[2], self.instance.shape[1]
 
 
 def frames_of(instance: Instance) -> list[Frame]:
     """The frames that have a place in the patient."""
     header, frames = instance.header, []
     with faults_named(instance.node.path):
-        count = int(header.get("NumberOfFrames") or 1)
-        if "Rows" not in header or (count > 1 and "PerFrameFunctionalGroupsSequence" not in header):
+        count, rows, _ = instance.shape
+        if not rows or (count > 1 and "PerFrameFunctionalGroupsSequence" not in header):
             return []
-        check_shape(instance.node.path, (header.Columns, header.Rows, count))
+        check_shape(instance.node.path, instance.shape)
         for index in range(count):
             origin, cosines, spacing, slope, intercept = (
                 _numbers(header, index, *where)
@@ -171,7 +193,7 @@ def frame_value(header: Dataset, index: int, group: str, keyword: str) -> Any:
 
 def decimals(holder: Dataset, keyword: str) -> list[float]:
     """A decimal string's numbers, without the object that pydicom would make of each."""
-    element = holder.get_item(keyword) if keyword in holder else None
+    element = holder.get_item(_tag(keyword))
     if element is None or element.value in (None, b"", ""):
         return []
     if isinstance(element.value, bytes):
@@ -185,7 +207,7 @@ def _numbers(header: Dataset, index: int, group: str, keyword: str) -> list[floa
 
 def _holder(header: Dataset, index: int, group: str, keyword: str) -> Dataset:
     """The frame's own functional group, else the shared one, else the header itself."""
-    if 0x52009230 in header or 0x52009229 in header:
+    if _tag("PerFrameFunctionalGroupsSequence") in header.keys():  # noqa: SIM118 (much faster)
         for sequence, item in (
             ("PerFrameFunctionalGroupsSequence", index),
             ("SharedFunctionalGroupsSequence", 0),
@@ -197,6 +219,16 @@ def _holder(header: Dataset, index: int, group: str, keyword: str) -> Dataset:
             ):
                 return own[0]
     return header
+
+
+@cache
+def _tag(keyword: str) -> BaseTag:
+    return Tag(keyword)
+
+
+@cache
+def _is_ascii(keyword: str) -> bool:
+    return dictionary_VR(keyword) in ("CS", "IS", "UI")
 
 
 def _starts_like_dicom(file: IO[bytes]) -> bool:

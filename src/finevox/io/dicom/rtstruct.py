@@ -176,7 +176,9 @@ def _referenced_uids(header: Dataset) -> set[str]:
     """Those of the frames of reference, series and images."""
     sequence = header.get("ReferencedFrameOfReferenceSequence") or ()
     uids = {str(each.value) for item in sequence for each in item.iterall() if each.VR == "UI"}
-    return uids | {item.get("ReferencedFrameOfReferenceUID") or "" for item in header.StructureSetROISequence}
+    return uids | {
+        item.get("ReferencedFrameOfReferenceUID") or "" for item in header.StructureSetROISequence
+    }
 
 
 def _contour(points: Array, image: Dataset) -> Dataset:

@@ -27,7 +27,9 @@ def read(instance: Instance, reference: Volume | None, options: ReadOptions) -> 
     stack = Stack.behind(reference, axes) if reference else _own_stack(frames, path)
     sequence = header.get("ReferencedSeriesSequence") or ()
     uids = {str(each.value) for item in sequence for each in item.iterall() if each.VR == "UI"}
-    stack.require_source_of(instance, uids | {instance.text("FrameOfReferenceUID")}, reference and reference.name)
+    stack.require_source_of(
+        instance, uids | {instance.text("FrameOfReferenceUID")}, reference and reference.name
+    )
     pixels = cache(instance.read_pixels)
     places = [_place(frame, stack, path, reference) for frame in frames]
 

@@ -2,6 +2,7 @@
 
 import logging
 from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from pathlib import Path
 
@@ -11,7 +12,7 @@ from finevox.geometry import Array
 from finevox.io.dicom.catalogue import Series
 from finevox.io.dicom.instances import Frame, Instance, faults_named
 from finevox.io.dicom.stack import Stack, depths_mm
-from finevox.parallel import map_ahead
+from finevox.parallel import cores
 from finevox.volume import Source, Volume
 
 log = logging.getLogger(__name__)
@@ -51,7 +52,7 @@ def _read_slices(frames: Sequence[Frame], dtype: type[np.number]) -> Array | Non
 
     def fill(instance: Instance) -> bool:
         first = places[instance][0]
-        is_single = "NumberOfFrames" not in instance.header
+        is_single = instance.shape[0] == 1
         pixels = instance.read_pixels(result[first : first + 1] if is_single else None)
         for place in places[instance]:
             frame = frames[place]
@@ -69,5 +70,6 @@ def _read_slices(frames: Sequence[Frame], dtype: type[np.number]) -> Array | Non
                 np.add(stored, shift, out=result[place], dtype=dtype, casting="unsafe")
         return True
 
-    is_compressed = frames[0].instance.header.file_meta.TransferSyntaxUID.is_compressed
-    return result if all((map_ahead if is_compressed else map)(fill, places)) else None
+    with ThreadPoolExecutor(cores()) as pool:
+        shares = [list(places)[start :: cores()] for start in range(cores())]
+        return result if all(pool.map(lambda share: all(map(fill, share)), shares)) else None

@@ -55,7 +55,9 @@ class Stack:
                 )
             count = max(round(extent / max(gaps.min(), np.median(gaps) / 8)), count - 1) + 1
             positions = shares * (count - 1)
-            positions = np.where(np.abs(positions - positions.round()) < 0.02, positions.round(), positions)
+            positions = np.where(
+                np.abs(positions - positions.round()) < 0.02, positions.round(), positions
+            )
         affine = np.eye(4)
         affine[:3] = np.transpose(
             [*frames[0].steps, (origins[-1] - origins[0]) / (count - 1), origins[0]]
