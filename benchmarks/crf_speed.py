@@ -44,9 +44,8 @@ def main() -> None:
                 flush=True,
             )
         (theirs, _, before, their_dice), (ours, _, _, our_dice) = rows
-        print(
-            f"{name}: {theirs / ours:.1f}x as fast, {(our_dice - before) / (their_dice - before):.0%} of the gain"
-        )
+        share = (our_dice - before) / (their_dice - before)
+        print(f"{name}: {theirs / ours:.1f}x as fast, {share:.0%} of the gain")
 
 
 if __name__ == "__main__":

@@ -21,20 +21,20 @@ def main() -> None:
             "train", arguments.data / name, "-o", run, "--time", BUDGETS[name], *targets
         )
         info = finevox.load_model(run).info
-        print(
-            f"{name}: {seconds:.1f} s, {memory_gb:.2f} GB, {info.provenance.steps} steps; {info.plan}"
-        )
+        print(f"{name}: {seconds:.1f} s, {memory_gb:.2f} GB, {info.provenance.steps} steps")
+        print(f"  plan: {info.plan}")
         print(f"  refinement: {info.refinement}")
         for stage, summary in (
             ("network", info.provenance.unrefined),
             ("final", info.provenance.validation),
         ):
             if summary:
+                mean = fmean(means["dice"] for means in summary.values())
                 each = ", ".join(
                     f"{target} {means['dice']:.3f}" for target, means in summary.items()
                 )
                 print(
-                    f"  {stage}: Dice {fmean(means['dice'] for means in summary.values()):.3f} ({each})",
+                    f"  {stage}: Dice {mean:.3f} ({each})",
                     flush=True,
                 )
 

@@ -28,7 +28,7 @@ def brute_force_crf(crf, logits, image, spacing_mm, *, symmetric=False):
 
 
 def contested_agreement(start, exact, fast):
-    """The share of equal labels, and the count, among voxels that either changes or leaves under 0.9."""
+    """The share that agree, and the count, of voxels that either changes or leaves under 0.9."""
     before, right, ours = (each.argmax(dim=0) for each in (start, exact, fast))
     unsure = (exact.amax(dim=0) < 0.9) | (fast.amax(dim=0) < 0.9)
     contested = (right != before) | (ours != before) | unsure

@@ -31,7 +31,7 @@ def read_record(path: Path, kind: type[T]) -> T:
 
 
 def describe_invalid(error: ValidationError, kind: type[BaseModel] | None = None) -> str:
-    """The first few faults. Given the record's `kind`, an unknown key gets the nearest known one."""
+    """The first few faults. Given the record's `kind`, an unknown key gets a hint."""
     faults = []
     for fault in error.errors()[:3]:
         place = ".".join(map(str, fault["loc"]))

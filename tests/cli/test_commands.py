@@ -29,11 +29,14 @@ def test_nifti_work_needs_no_other_formats_library_and_opens_no_socket(
     dataset, tiny_recipe, tmp_path
 ):
     code = f"""
-sys.addaudithook(lambda event, _: event in ("socket.connect", "socket.getaddrinfo") and __import__("os")._exit(9))
+import os
+network = ("socket.connect", "socket.getaddrinfo")
+sys.addaudithook(lambda event, _: event in network and os._exit(9))
 sys.modules |= dict.fromkeys(["pydicom", "highdicom", "imagecodecs", "nrrd", "matplotlib", "PIL"])
 import finevox
-model = finevox.train({str(dataset)!r}, {str(tmp_path / "run")!r}, steps=1, recipe={str(tiny_recipe)!r})
-finevox.predict({str(dataset / "imagesTr")!r}, model, {str(tmp_path / "out")!r})
+os.chdir({str(tmp_path)!r})
+model = finevox.train({str(dataset)!r}, "run", steps=1, recipe={str(tiny_recipe)!r})
+finevox.predict({str(dataset / "imagesTr")!r}, model, "out")
 """
     modules_after(code)
     assert len(list((tmp_path / "out").iterdir())) == 10

@@ -172,7 +172,8 @@ def test_structures_that_files_number_differently_are_matched_by_name(tmp_path):
     "text",
     [
         "image,label,patient\nct/a.nii,gt/a.nii,7\nct/b.nii,gt/b.nii,7\n",
-        "\ufeffOur scans;;;\r\n;;;\r\nPatient ID;Image Path;Mask;Notes\r\n007;ct\\a.nii;gt\\a.nii;fine, thanks\r\n;;;\r\n7; ct/b.nii ;gt/b.nii;\r\n",
+        "\ufeffOur scans;;;\r\n;;;\r\nPatient ID;Image Path;Mask;Notes\r\n"
+        "007;ct\\a.nii;gt\\a.nii;fine, thanks\r\n;;;\r\n7; ct/b.nii ;gt/b.nii;\r\n",
         'sep=\t\n\tIMAGE\tLABEL\tSubject\n1\t"ct/a.nii"\tgt/a.nii\t7\n2\tct/b.nii\tgt/b.nii\t7',
     ],
 )

@@ -17,20 +17,10 @@ app = App(
     suppress_keyboard_interrupt=False,
     result_action="return_value",
 )
-for _place, _command in enumerate(
-    (
-        demo.demo,
-        predict.predict,
-        train.train,
-        evaluate.evaluate,
-        refine.refine,
-        compare.compare,
-        inspect.inspect,
-        convert.convert,
-        recipe.recipe,
-    )
+for _place, _module in enumerate(
+    (demo, predict, train, evaluate, refine, compare, inspect, convert, recipe)
 ):
-    app.command(_command, sort_key=_place)
+    app.command(getattr(_module, _module.__name__.rpartition(".")[2]), sort_key=_place)
 
 
 def main(arguments: Sequence[str] | None = None) -> None:

@@ -20,7 +20,7 @@ def convert(
 
     Args:
         source: Any readable scan or mask.
-        output: Its ending picks the format: .nii.gz, .nrrd, .seg.nrrd, .mha, .seg.dcm or .rtstruct.dcm.
+        output: Ending in .nii.gz, .nrrd, .seg.nrrd, .mha, .seg.dcm or .rtstruct.dcm.
     """
     finevox.convert(
         source,

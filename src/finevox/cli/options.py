@@ -26,7 +26,7 @@ Structures = Annotated[
     Parameter(
         name="--structure",
         show_default=False,
-        help="A structure to take, as NAME or NAME=PATTERN. Repeat it; a later one wins an overlap.",
+        help="A structure to take, as NAME or NAME=PATTERN. Repeat it; later ones win overlaps.",
     ),
 ]
 Targets = Annotated[

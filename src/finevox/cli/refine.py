@@ -34,7 +34,7 @@ def refine(
         image: The scan, or a case folder with one file for each channel.
         probabilities: A 4D or 3D probability file, nnU-Net's .npz, or a hard mask.
         output: The mask to write.
-        tune: DATASET OUTPUTS: choose the settings on labelled cases and the model's outputs for them.
+        tune: DATASET OUTPUTS: choose settings on labelled cases and the model's outputs for them.
         theta_alpha_mm: The bilateral kernel's width in space.
         theta_beta: Its width in grey levels from 0 to 255.
         theta_gamma_mm: The spatial kernel's width.

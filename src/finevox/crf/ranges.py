@@ -99,7 +99,7 @@ def value_range(channel: Tensor, values: Tensor, sigma: float) -> tuple[float, f
 
 
 def interpolate(table: Tensor, first: Tensor, ramps: Sequence[tuple[int, Tensor]]) -> Tensor:
-    """Read (channels, nodes) at `first`, and linearly towards the node one stride on for each ramp."""
+    """Read (channels, nodes) at `first`, and linearly one stride on for each ramp."""
 
     def blend(index: Tensor, part: slice, offset: int, depth: int) -> Tensor:
         if depth == len(ramps):

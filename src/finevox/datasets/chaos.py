@@ -18,7 +18,7 @@ def open_chaos(root: Path, options: ReadOptions) -> Dataset | None:
     node, ct, mr = locate(root), [], []
     for folder, scans in _studies(node, depth=4) if node.is_folder else ():
         ground = folder.child("Ground")
-        label, path = ground and ground.path, folder.path.absolute()
+        label, path = ground.path if ground else None, folder.path.absolute()
         if path.name not in _MR_SEQUENCES:
             ct.append(Case(path.name, (scans.path,), label, relabel={255: 1}, options=options))
             continue

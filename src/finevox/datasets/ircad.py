@@ -21,7 +21,7 @@ def open_ircad(root: Path, options: ReadOptions) -> Dataset | None:
     cases = {}
     for patient, scan in _patients(node, depth=2) if node.is_folder else ():
         masks, name = patient.child(*IRCAD_MASKS), case_name(patient.path.absolute())
-        cases[name] = Case(name, (scan.path,), masks and masks.path, options=own)
+        cases[name] = Case(name, (scan.path,), masks.path if masks else None, options=own)
     if not cases:
         return None
     names, patterns = zip(
@@ -44,13 +44,13 @@ def open_ircad(root: Path, options: ReadOptions) -> Dataset | None:
 
 
 def _patients(node: Node, depth: int) -> Iterator[tuple[Node, Node]]:
-    """Each patient's folder and scan. Unzipped ones sort before their zips, which are left out."""
+    """Each patient's folder and scan. A zip that was unpacked beside itself is left out."""
     if scan := node.child(*IRCAD_SCAN):
         yield node, scan
         return
     children = node.children() if depth >= 0 else []
     folders = {child.path.name for child in children}
     for child in children:
-        if child.is_folder and not (child.is_zip and case_name(child.path) in folders):
-            if not child.is_zip or "ircad" in child.path.name.lower():
-                yield from _patients(child, depth - 1)
+        is_own_zip = "ircad" in child.path.name.lower() and case_name(child.path) not in folders
+        if is_own_zip if child.is_zip else child.is_folder:
+            yield from _patients(child, depth - 1)

@@ -81,7 +81,7 @@ class _Finder:
         for child in children if depth else ():
             if child.is_folder:
                 below = list(self.entries(child, depth - 1))
-                # A scan that is alone in its folder, as `case/ct.nii.gz` is, takes the folder's name.
+                # A scan alone in its folder, as `case/ct.nii.gz` is, takes the folder's name.
                 is_alone = len(below) == 1 and split_channel(below[0][0])[1] not in self.index_of
                 found += [(below[0][0], case_name(child.path))] if is_alone else below
         are_channels = any(split_channel(path)[1] in self.index_of for path, _ in found)
@@ -96,7 +96,7 @@ class _Finder:
             yield from found
 
     def grouped(self, entries: Iterable[Entry]) -> list[Case]:
-        """Scans whose names end in a channel's name or number form one case; others are one each."""
+        """Scans named for a channel, or its number, form one case; others are one each."""
         names, groups, cases = self.channel_names, dict[tuple[Path, str], dict[int, Path]](), []
         for path, own_name in entries:
             name, key = split_channel(path)

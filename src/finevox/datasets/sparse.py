@@ -9,7 +9,7 @@ UNLABELLED = -1
 
 def mark_unlabelled_slices(labels: Array, ignore_label: int) -> Array:
     """Give `ignore_label` to empty slices, across the axis along which the labels have gaps."""
-    drawn = [labels.any(axis=tuple({0, 1, 2} - {axis})) for axis in range(3)]
+    drawn = [np.asarray(labels.any(axis=tuple({0, 1, 2} - {axis}))) for axis in range(3)]
     # Along the other two axes, nearly every slice with a label follows another.
     unbroken = [np.count_nonzero(each[1:] & each[:-1]) / max(each.sum(), 1) for each in drawn]
     axis = int(np.argmin(unbroken))

@@ -66,7 +66,7 @@ def choose_split(dataset: Dataset, rule: SplitRule, seed: int) -> Split:
         folds = _folds(dataset, cases, seed, None)
         if rule.fold >= len(folds):
             raise InputError(
-                f"{dataset.root}: has {len(folds)} fold(s), counted from 0, and no fold {rule.fold}."
+                f"{dataset.root}: has folds 0 to {len(folds) - 1}, and no fold {rule.fold}."
             )
         folds = [folds[rule.fold]]
     if not all(fold.train for fold in folds):

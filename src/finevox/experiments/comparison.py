@@ -57,7 +57,7 @@ def compare(
         raise InputError(
             "A comparison needs validation or test cases, and the recipe trains on all."
         )
-    runs = {}
+    runs: dict[str, tuple[Model, dict[str, Any]]] = {}
     for arch in archs:
         log.info("Architecture %d of %d: %s.", len(runs) + 1, len(archs), arch)
         model = train(

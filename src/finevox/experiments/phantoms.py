@@ -25,7 +25,7 @@ def phantom(
     shape = np.round(np.divide((320, 256, 200), spacing_mm)).astype(int)
     affine = np.diag([*spacing_mm, 1.0])
     affine[:3, 3] = -(shape - 1) / 2 * spacing_mm
-    points = np.indices(shape).transpose(1, 2, 3, 0) * spacing_mm + affine[:3, 3]
+    points = np.indices(tuple(shape)).transpose(1, 2, 3, 0) * spacing_mm + affine[:3, 3]
     for axis in range(3):
         points[..., axis] += ndimage.zoom(
             random.normal(0, 4, (4, 4, 3)), shape / (4, 4, 3), order=1

@@ -10,7 +10,8 @@ from finevox.metrics.scores import TITLES
 def markdown(comparison: Comparison) -> str:
     entries = comparison.entries
     parts = [
-        f"Means over {comparison.cases} {comparison.scored_on} cases, with 95% confidence intervals.",
+        f"Means over {comparison.cases} {comparison.scored_on} cases, "
+        "with 95% confidence intervals.",
         "## Cost",
         _table(
             [

@@ -115,14 +115,14 @@ def fit_crf(
     took = 0.0
     candidates = [*([first] if first else []), *_candidates(blur_mm)]
     for number, settings in enumerate(candidates, start=1):
-        started, masks, gains = time.monotonic(), [], []
+        started, masks, gains = time.monotonic(), list[Array](), list[float]()
         for example, base in zip(examples, before, strict=True):
             # There must be time to finish this trial, and to run it again for the final scores.
             if time.monotonic() + took * (2 - len(masks) / len(examples)) > deadline:
                 return best, best_masks
             masks.append(example.prediction.classes(settings))
             change = _gain(base, example.dice(masks[-1]))
-            gains.append(np.nanmean(change) if np.isfinite(change).any() else np.nan)
+            gains.append(float(np.nanmean(change)) if np.isfinite(change).any() else np.nan)
             took = (time.monotonic() - started) * len(examples) / len(masks)
             if len(gains) >= _CASES_BEFORE_GIVING_UP and np.nansum(gains) <= 0:
                 break

@@ -52,8 +52,8 @@ def interpret(volume: Volume) -> Foreign:
         volume.require_finite()
     if low < -_ROUNDING or high > 1 + _ROUNDING:
         raise InputError(
-            f"{volume.name}: has values from {low:.4g} to {high:.4g}, expected probabilities from 0 "
-            "to 1 or integer labels. If they are logits, apply a softmax or a sigmoid first."
+            f"{volume.name}: has values from {low:.4g} to {high:.4g}, expected probabilities from "
+            "0 to 1 or integer labels. If they are logits, apply a softmax or a sigmoid first."
         )
     if volume.targets and Coding(volume.targets).outputs == len(values):
         return Foreign(values, Coding(volume.targets), dict(volume.label_names), volume.targets)

@@ -52,7 +52,7 @@ class Model:
         plan = self.info.plan
         if scan.modality and self.info.modality and scan.modality != self.info.modality:
             raise InputError(
-                f"{scan.name}: is {scan.modality}, and the model was trained on {self.info.modality}."
+                f"{scan.name}: is {scan.modality}, and the model is for {self.info.modality}."
             )
         scan = with_channels(scan, self.info.channel_names).require_finite().in_memory_order()
         frame = Frame.of(scan, plan)

@@ -133,8 +133,8 @@ def _truth_coding(foreign: Foreign, case: Case) -> Coding:
         if np.array_equal(own.membership, foreign.coding.membership):
             return own
         raise InputError(
-            f"{case.name}: the output's {len(foreign.coding.targets)} structure(s) do not match the "
-            f"dataset's targets ({' '.join(map(str, case.targets))})."
+            f"{case.name}: the output's {len(foreign.coding.targets)} structure(s) do not match "
+            f"the dataset's targets ({' '.join(map(str, case.targets))})."
         )
     return foreign.coding
 

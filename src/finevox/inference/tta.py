@@ -1,4 +1,4 @@
-"""Test-time augmentation with the second paper's five transforms: flip, rotate, crop, scale, noise."""
+"""Test-time augmentation as in the second paper: flip, rotate, crop, scale and noise."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass

@@ -31,6 +31,7 @@ _TYPES = {
     "MET_FLOAT": "f4",
     "MET_DOUBLE": "f8",
 }
+_FAULTS: tuple[type[Exception], ...] = (KeyError, ValueError, EOFError, isal_zlib.error)
 
 
 def read(node: Node) -> Volume:
@@ -45,7 +46,7 @@ def read(node: Node) -> Volume:
                 *map(int, header["dimsize"].split()),
             )
             check_shape(path, shape)
-            files = ()
+            files: tuple[Path, ...] = ()
             if header["elementdatafile"].upper() == "LOCAL":
                 array = _read_array(file, header, shape)
             else:
@@ -53,7 +54,7 @@ def read(node: Node) -> Volume:
                 with locate(files[0]).open() as data:
                     array = _read_array(data, header, shape)
             affine = _affine(header)
-        except (KeyError, ValueError, EOFError, isal_zlib.error) as error:
+        except _FAULTS as error:
             raise InputError(f"{path}: is incomplete or no MetaImage file ({error!r}).") from error
     array = array[0] if len(array) == 1 else np.moveaxis(array, 0, 3)
     known = note.read_note(header.get(note.KEY), path, shape[0])

@@ -23,7 +23,7 @@ from finevox.volume import Source, Volume
 log = logging.getLogger(__name__)
 _MM_PER_UNIT = {1: 1000.0, 3: 0.001}
 _NOTE_PREFIX = f"{note.KEY} ".encode()
-_FAULTS = (
+_FAULTS: tuple[type[Exception], ...] = (
     OSError,
     EOFError,
     ValueError,

@@ -25,7 +25,7 @@ from finevox.volume import Source, Volume, label_values
 
 _TO_RAS = {"ras": (1, 1, 1), "las": (-1, 1, 1), "lps": (-1, -1, 1)}
 _FLOAT_TYPES = {"float32": "float", "float64": "double"}
-_FAULTS = (
+_FAULTS: tuple[type[Exception], ...] = (
     nrrd.NRRDError,
     ValueError,
     KeyError,

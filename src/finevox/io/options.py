@@ -38,7 +38,7 @@ class ReadOptions:
         axes = [_DIRECTIONS.get(letter, (-1, 0)) for letter in self.orientation.upper()]
         if sorted(axis for axis, _ in axes) != [0, 1, 2]:
             raise InputError(
-                f"Orientation '{self.orientation}': expected one each of R or L, A or P, and S or I."
+                f"Orientation '{self.orientation}': expected R or L, A or P, and S or I, once each."
             )
         affine = np.diag([0.0, 0.0, 0.0, 1.0])
         for column, (axis, sign) in enumerate(axes):

@@ -23,7 +23,8 @@ def read(folder: Node, files: Sequence[Node], reference: Volume) -> Volume:
         )
     if len(files) != len(stack.frames):
         raise InputError(
-            f"{folder.path}: has {len(files)} PNG slices, and {reference.name} has {len(stack.frames)}."
+            f"{folder.path}: has {len(files)} PNGs for {len(stack.frames)} slices in "
+            f"{reference.name}."
         )
     by_stem = {file.path.stem: file for file in files}
     paths = [frame.instance.node.path for frame in stack.frames]

@@ -158,9 +158,9 @@ def _nested(
                 and not any(o in members[other] for o in outer)
             ):
                 raise InputError(
-                    f"{source.path}: '{names[value]}' and '{names[other]}' overlap in part, so they do "
-                    "not fit one label map. Choose with --structure NAME, once for each; a later "
-                    f"one wins. It has: {', '.join(groups)}."
+                    f"{source.path}: '{names[value]}' and '{names[other]}' overlap in part, so "
+                    "they do not fit one label map. Choose with --structure NAME, once for each; "
+                    f"a later one wins. It has: {', '.join(groups)}."
                 )
             for each in outer:
                 members[each].add(value)

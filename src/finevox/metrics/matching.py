@@ -57,7 +57,9 @@ def _requested(text: str, predicted: Volume, truth: Volume) -> Match:
 
 def _values(labels: str, mask: Volume, other: Volume) -> frozenset[int]:
     named = mask if _is_named(mask) else other
-    known = {name: (value,) for value, name in named.label_names.items()}
+    known: dict[str, tuple[int, ...]] = {
+        name: (value,) for value, name in named.label_names.items()
+    }
     known |= {target.name: target.values for target in named.targets}
     by_key = {name_key(name): values for name, values in known.items()}
     values: set[int] = set()

@@ -102,7 +102,7 @@ def csv_text(rows: Sequence[dict[str, object]]) -> str:
     """Rows as CSV, with an apostrophe before any text that a spreadsheet would run as a formula."""
     text = io.StringIO()
     writer = csv.writer(text, lineterminator="\n")
-    for cells in (*(row.keys() for row in rows[:1]), *(row.values() for row in rows)):
+    for cells in [list[object](row) for row in rows[:1]] + [list(row.values()) for row in rows]:
         writer.writerow(
             f"'{cell}" if isinstance(cell, str) and cell.startswith(tuple("=+-@\t\r")) else cell
             for cell in cells

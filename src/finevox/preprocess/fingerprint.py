@@ -60,7 +60,7 @@ def fingerprint(
         shape=tuple(part.stop - part.start for part in content),
         full_shape=scan.grid.shape,
         is_ct=in_hu,
-        labels_in_content=np.count_nonzero(labels[content]) >= 0.999 * len(values),
+        labels_in_content=int(np.count_nonzero(labels[content])) >= 0.999 * len(values),
         voxels={value: int(np.count_nonzero(values == value)) for value in present},
         centres_mm={
             value: (positions[:, values == value].mean(axis=1) - middle) * scan.spacing_mm
@@ -87,7 +87,7 @@ def sided_axes(
 
 
 def is_ct(scan: Volume) -> bool:
-    """As stated, else by the values: air, or the edge of a window, fills much of a CT far below 0."""
+    """As stated, else by the values: air, or the edge of a window, fills much of a CT below 0."""
     if scan.modality or scan.channels > 1:
         return scan.modality == "CT"
     sample = scan.array[::4, ::4, ::4]

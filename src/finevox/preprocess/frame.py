@@ -64,7 +64,7 @@ class Frame:
         return np.ascontiguousarray(self.turn.apply(resize_classes(classes[self.box], self.shape)))
 
     def turned_back(self, values: Tensor) -> Tensor:
-        """(channels, X, Y, Z) from the network's axes to the scan's, still at the network's size."""
+        """(channels, X, Y, Z) from the network's axes to the scan's, at the network's size."""
         return _turned(values, self.turn.inverse())
 
 

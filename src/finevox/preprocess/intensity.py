@@ -34,7 +34,7 @@ def grey_image(channels: list[Array], rules: tuple[Normalisation, ...]) -> Tenso
     for levels, array, rule in zip(result, channels, rules, strict=True):
         if rule.method == "standardise":
             mean, std = _statistics(array, rule)
-            span = tuple(mean + std * end for end in rule.span)
+            span = mean + std * rule.span[0], mean + std * rule.span[1]
             rule = Normalisation(method="fixed", window=span)
         step = len(array) if rule.method == "equalise" else _VOXELS_PER_SLAB // array[0].size + 1
         for start in range(0, len(array), step):

@@ -146,7 +146,7 @@ def survival(cases: Sequence[Fingerprint], coding: Coding, spacing_mm: Array) ->
                 back = resize_classes(coarse, inside.shape)
                 both = np.count_nonzero(inside & back)
                 scores.append(2 * both / (np.count_nonzero(inside) + np.count_nonzero(back)))
-        worst = min(worst, float(np.mean(scores or [1])))
+        worst = min(worst, float(np.mean(scores)) if scores else 1)
     return worst
 
 

@@ -83,7 +83,7 @@ def _span(weights: Tensor) -> slice:
 def transform_axes(weights: Sequence[Tensor], values: Tensor) -> Tensor:
     """Apply one (new, old) matrix along each of the last three axes."""
     # Working in memory order spares a transposing copy of the largest array.
-    order = sorted((-3, -2, -1), key=lambda axis: -values.stride(axis))
+    order = sorted((-3, -2, -1), key=lambda axis: -values.stride()[axis])
     outer, middle, inner = (weights[axis].to(values.device) for axis in order)
     result = values.movedim(order, (-3, -2, -1))
     result = (outer @ result.flatten(-2)).unflatten(-1, result.shape[-2:])

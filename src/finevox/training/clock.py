@@ -9,7 +9,8 @@ from math import inf
 from finevox.errors import InputError
 
 _SECONDS = {"s": 1, "m": 60, "h": 3600, "d": 86400}
-_PART = r"(\d+(?:\.\d+)?)\s*(?:(s)(?:ec(?:ond)?s?)?|(m)(?:in(?:ute)?s?)?|(h)(?:(?:ou)?rs?)?|(d)(?:ays?)?)\s*"
+_UNITS = r"(s)(?:ec(?:ond)?s?)?|(m)(?:in(?:ute)?s?)?|(h)(?:(?:ou)?rs?)?|(d)(?:ays?)?"
+_PART = rf"(\d+(?:\.\d+)?)\s*(?:{_UNITS})\s*"
 
 
 def parse_duration(duration: str | float) -> float:

@@ -146,8 +146,8 @@ def _examine(
         needed = before + _PREPARATION_PER_CHECK * spent * total / done
         if needed > clock.budget and (done == total or (done >= 4 and spent > 1)):
             raise TrainingError(
-                f"Preparing and validating {total} cases takes about {format_duration(ceil(needed))}, "
-                f"which leaves nothing of {format_duration(clock.budget)} to train in. "
+                f"Preparing and validating {total} cases takes about "
+                f"{format_duration(ceil(needed))}, which leaves no time to train in. "
                 f"Give --time {format_duration(max(3 * needed, 30))} or more."
             )
 

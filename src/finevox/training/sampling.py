@@ -54,7 +54,7 @@ class Sampler:
         return self._vary_intensity(images, random).movedim(-1, 1), classes
 
     def draw(self, random: np.random.Generator) -> Cut:
-        case = self.cases[random.integers(len(self.cases))]
+        case = self.cases[int(random.integers(len(self.cases)))]
         shape = np.array(case.classes.shape)
         spare = shape - self.patch
         # Patches overhang a little, or the scan's edges would hardly be seen.

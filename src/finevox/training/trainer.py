@@ -66,7 +66,7 @@ class Trainer:
         self.seconds_per_voxel = inf
 
     def run(self, schedule: Schedule, on_report: Callable[[float, float | None], None]) -> None:
-        """Train to the end of the schedule. `on_report` gets the recent loss and validation Dice."""
+        """Train to the end of the schedule. `on_report` gets the loss and the validation Dice."""
         state, dice = self.state, None
         if state.progress < 1:
             self._validation_dice(batches=2)
@@ -127,8 +127,8 @@ class Trainer:
         losses.clear()
         if not all(map(isfinite, values)):
             raise TrainingError(
-                f"{self.checkpoint.parent}: the loss turned NaN by step {self.state.step}, so training "
-                f"stopped. Lower the recipe's learning_rate (now {self.settings.learning_rate:g})."
+                f"{self.checkpoint.parent}: the loss turned NaN by step {self.state.step}. "
+                f"Lower the recipe's learning_rate (now {self.settings.learning_rate:g})."
             )
         return values
 

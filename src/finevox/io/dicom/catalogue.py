@@ -41,10 +41,11 @@ class Series:
     def __str__(self) -> str:
         first, depths = self.frames[0], depths_mm(self.frames)
         plane = ("sagittal", "coronal", "axial")[int(np.abs(normal(first)).argmax())]
+        gap_mm = np.median(np.diff(np.sort(depths)))
         description = self.text("SeriesDescription")
         return (
             f"{self.key}: {self.text('Modality')}, {len(depths)} {plane} slices of "
-            f"{first.shape[0]} x {first.shape[1]}, {np.median(np.diff(np.sort(depths))):.3g} mm apart"
+            f"{first.shape[0]} x {first.shape[1]}, {gap_mm:.3g} mm apart"
             f"{f', {description!r}' if description else ''}, in {first.instance.node.path.parent}"
         )
 

@@ -3,7 +3,7 @@
 from typing import Any
 
 from pydicom import uid
-from pydicom.pixels import get_decoder
+from pydicom.pixels.decoders.base import get_decoder
 
 PLUGIN = "finevox"
 _DECODERS = {

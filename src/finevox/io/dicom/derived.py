@@ -68,9 +68,8 @@ def repaired_headers(stack: Stack) -> dict[Instance, Dataset]:
             {tag: deepcopy(item) for tag, item in instance.header.items() if not tag.is_private}
         )
         header.file_meta = deepcopy(instance.header.file_meta)
-        header.set_original_encoding(
-            *instance.header.original_encoding, instance.header.original_character_set
-        )
+        is_implicit, is_little = instance.header.original_encoding
+        header.set_original_encoding(is_implicit, is_little, instance.header.original_character_set)
         for keyword in PATIENT_AND_STUDY:
             header.setdefault(keyword, "")
         for keyword in ("StudyInstanceUID", "SeriesInstanceUID", "FrameOfReferenceUID"):
@@ -93,7 +92,7 @@ def repaired_headers(stack: Stack) -> dict[Instance, Dataset]:
 
 
 def short_text(text: str) -> str:
-    """As a DICOM long string: one line of up to 64 bytes, without the backslash that splits values."""
+    """As a DICOM long string: one line of up to 64 bytes, without a backslash."""
     return " ".join(text.replace("\\", "/").split()).encode()[:64].decode(errors="ignore")
 
 

@@ -198,5 +198,6 @@ def _contour(points: Array, image: Dataset) -> Dataset:
 
 def _item(**values: Any) -> Dataset:
     item = Dataset()
-    item.update(values)
+    for keyword, value in values.items():
+        setattr(item, keyword, value)
     return item

@@ -20,9 +20,10 @@ log = logging.getLogger(__name__)
 
 def read_series(series: Series, path: Path, *, is_mask: bool = False) -> Volume:
     stack = Stack.of(series.frames, path)
-    slices = _read_slices(stack.frames, np.int16) if _are_whole(stack.frames) else None
-    if slices is None:
-        slices = _read_slices(stack.frames, np.float32)
+    shape = (len(stack.frames), *stack.frames[0].shape[::-1])
+    slices: Array = np.empty(shape, np.int16)
+    if not (_are_whole(stack.frames) and _fill(slices, stack.frames)):
+        _fill(slices := np.empty(shape, np.float32), stack.frames)
     if not stack.is_even and not is_mask:
         gaps = np.diff(depths_mm(stack.frames))
         log.warning(
@@ -43,9 +44,9 @@ def _are_whole(frames: Sequence[Frame]) -> bool:
     return all(frame.slope == 1 and frame.intercept % 1 == 0 for frame in frames)
 
 
-def _read_slices(frames: Sequence[Frame], dtype: type[np.number]) -> Array | None:
-    """(slices, rows, columns), or None if the values do not fit an integer `dtype`."""
-    result = np.empty((len(frames), *frames[0].shape[::-1]), dtype)
+def _fill(result: Array, frames: Sequence[Frame]) -> bool:
+    """Fill (slices, rows, columns). False if the values do not fit its 16-bit integers."""
+    dtype = result.dtype
     places: dict[Instance, list[int]] = {}
     for place, frame in enumerate(frames):
         places.setdefault(frame.instance, []).append(place)
@@ -58,7 +59,7 @@ def _read_slices(frames: Sequence[Frame], dtype: type[np.number]) -> Array | Non
             frame = frames[place]
             with faults_named(instance.node.path):
                 stored = pixels[frame.index]
-            if dtype is np.float32:
+            if dtype == np.float32:
                 result[place] = stored * frame.slope + frame.intercept
                 continue
             if frame.intercept or stored.dtype != dtype:
@@ -72,4 +73,4 @@ def _read_slices(frames: Sequence[Frame], dtype: type[np.number]) -> Array | Non
 
     with ThreadPoolExecutor(cores()) as pool:
         shares = [list(places)[start :: cores()] for start in range(cores())]
-        return result if all(pool.map(lambda share: all(map(fill, share)), shares)) else None
+        return all(pool.map(lambda share: all(map(fill, share)), shares))

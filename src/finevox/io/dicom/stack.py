@@ -67,7 +67,7 @@ class Stack:
 
     @classmethod
     def behind(cls, reference: Volume, axes_lps: Array | None = None) -> "Stack":
-        """The series that `reference` came from, else its own grid, turned to `axes_lps` if given."""
+        """The series that `reference` came from, else its own grid turned to `axes_lps`."""
         stack = reference.source.header if reference.source else None
         if isinstance(stack, Stack):
             turn = Reorientation.between(reference.affine, stack.grid.affine)
