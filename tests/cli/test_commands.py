@@ -114,6 +114,7 @@ def test_demo(cli, tmp_path):
     assert "synthetic" in messages
     assert "left kidney" in table
     assert len(list((tmp_path / "predicted").iterdir())) == 4
+    assert cli("demo", tmp_path, "--steps", 5)[:2] == (0, table)
 
 
 def test_compare_gives_the_tables_and_resumes(cli, dataset, tiny_recipe, tmp_path):

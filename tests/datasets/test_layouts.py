@@ -280,3 +280,34 @@ def test_inspect_reports_every_problem_at_once(tmp_path, cli):
     assert status == 1
     assert len(problems) == len(causes)
     assert all(cause in problems[f"case_{number}"] for number, cause in causes.items())
+
+
+def test_scans_of_one_brats_patient_belong_together(tmp_path):
+    for name in ("BraTS-GLI-00008-000", "BraTS-GLI-00008-001", "BraTS-GLI-00009-000"):
+        brats_case(tmp_path / name, 0, new_naming=True)
+    finevox.write(MASK, tmp_path / name / "pred_seg.nii.gz")
+    cases = finevox.open_dataset(tmp_path).cases
+    assert [case.patient[-1] for case in cases] == ["8", "8", "9"]
+    assert cases[2].label.name.startswith("BraTS")
+
+
+def test_a_structure_that_no_case_has_is_a_mistake(ircad):
+    with pytest.raises(InputError, match="Did you mean 'livertumor01'"):
+        finevox.open_dataset(ircad[0], structures=["liver", "livertumor"])
+
+
+def test_an_unknown_column_is_never_a_channel(tmp_path, caplog):
+    (tmp_path / "list.csv").write_text("MRN,image,label,rater2\n7,a.nii,b.nii,c.nii\n")
+    (case,) = finevox.open_dataset(tmp_path / "list.csv").cases
+    assert (len(case.images), case.patient) == (1, "7")
+    assert "not used: rater2" in caplog.text
+
+
+def test_one_missing_label_is_one_problem(tmp_path):
+    for number in range(3):
+        finevox.write(blobs(number)[0], tmp_path / f"images/amos_{number:04}.nii")
+    for number in range(2):
+        finevox.write(MASK, tmp_path / f"labels/amos_{number:04}/seg.nii")
+    facts = finevox.inspect(tmp_path)
+    assert [each["message"] for each in facts["problems"]] == ["amos_0002: has no label file."]
+    assert list(facts["targets"]) == ["5", "9"]

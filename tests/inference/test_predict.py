@@ -1,5 +1,6 @@
 import json
 from dataclasses import replace
+from pathlib import Path
 
 import nibabel as nib
 import numpy as np
@@ -149,3 +150,35 @@ def test_a_file_that_is_no_model_is_named(run, tmp_path):
         write()
         with pytest.raises(InputError, match=f"model.safetensors.*{cause}"):
             finevox.load_model(path)
+
+
+def test_only_a_mask_is_replaced_inside_an_input_folder(model, tmp_path):
+    for name in "ab":
+        finevox.write(blobs(0)[0], tmp_path / f"{name}.nii.gz")
+    with pytest.raises(OutputError, match="is an input"):
+        finevox.predict(tmp_path, model, tmp_path / "b.nii.gz")
+    assert finevox.predict(tmp_path, model, tmp_path / "out") == finevox.predict(
+        tmp_path, model, tmp_path / "out"
+    )
+
+
+def test_drawn_slices_are_kept_by_name(model, tmp_path):
+    scan, truth = blobs(100)
+    drawn = np.zeros_like(truth.array)
+    drawn[..., 9] = np.select([truth.array == 5, truth.array == 9], [9, 5], 0)[..., 9]
+    finevox.write(
+        replace(truth, array=drawn, label_names={9: "ball", 5: "brick"}), tmp_path / "x.seg.nrrd"
+    )
+    finevox.write(scan, tmp_path / "ct.nii")
+    (path,) = finevox.predict(
+        tmp_path / "ct.nii", model, tmp_path / "out.nii", keep=tmp_path / "x.seg.nrrd"
+    )
+    np.testing.assert_array_equal(finevox.read(path).array[..., 9], truth.array[..., 9])
+
+
+@pytest.mark.parametrize("arch", ["secdc", "gfcn"])
+def test_a_model_of_format_1_still_segments(arch):
+    """These files were trained on `blobs`. They must never be made again."""
+    scan, truth = blobs(100)
+    model = finevox.load_model(Path(__file__).with_name(f"format-1-{arch}.safetensors"))
+    assert finevox.evaluate(model.segment(scan), truth).mean() > 0.9

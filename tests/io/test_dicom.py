@@ -177,3 +177,11 @@ def test_png_slices_of_unclear_order_are_refused(tmp_path):
     series = write_series(tmp_path / "ct", SCAN, name=lambda k: f"IM{20 - k}")
     with pytest.raises(InputError, match="no single order"):
         finevox.read(write_pngs(tmp_path / "labels", str), reference=series)
+
+
+def test_two_ct_phases_are_not_interleaved(tmp_path):
+    write_series(tmp_path / "phases", SCAN, each=lambda k: {"AcquisitionNumber": k % 2})
+    with pytest.raises(InputError, match="2 series"):
+        finevox.read(tmp_path / "phases")
+    write_series(tmp_path / "blocks", SCAN, each=lambda k: {"AcquisitionNumber": k // 4})
+    assert_same_in_the_world(finevox.read(tmp_path / "blocks"), SCAN)

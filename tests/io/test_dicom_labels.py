@@ -176,3 +176,19 @@ def test_filling_agrees_with_matplotlib_and_undoes_tracing(seed):
     np.testing.assert_array_equal(contours.fill([triangle], (12, 15)), expected)
     speckle = random.random((12, 15)) < 0.5
     np.testing.assert_array_equal(contours.fill(contours.trace(speckle), (12, 15)), speckle)
+
+
+@pytest.mark.parametrize("ending", ENDINGS)
+def test_labels_of_a_thicker_series_of_the_same_scan_are_refused(tmp_path, ending):
+    thick = write_series(tmp_path / "thick", SCAN, slices=[0, 2, 4, 6], FrameOfReferenceUID="1.2")
+    mask = Volume(np.ones((20, 18, 4), np.uint8), finevox.read(thick).affine)
+    finevox.write(mask, tmp_path / f"x{ending}", reference=thick)
+    thin = write_series(tmp_path / "thin", SCAN, FrameOfReferenceUID="1.2")
+    with pytest.raises(InputError, match="--reference"):
+        finevox.read(tmp_path / f"x{ending}", reference=thin)
+
+
+def test_a_seg_beside_a_nifti_scan_is_not_taken_for_the_scan(tmp_path):
+    finevox.write(MASK, tmp_path / "case/x.seg.dcm", reference=write_series(tmp_path / "ct", SCAN))
+    finevox.write(SCAN, tmp_path / "case/ct.nii")
+    assert_same_in_the_world(finevox.read(tmp_path / "case"), SCAN)

@@ -127,3 +127,18 @@ def test_a_prediction_without_its_truth_is_refused(dataset, tmp_path):
         finevox.write(blobs(0)[1], tmp_path / f"{name}.nii.gz")
     with pytest.raises(InputError, match="no case named other_1"):
         finevox.evaluate(tmp_path, dataset)
+
+
+def test_a_structure_that_one_file_lacks_stays_in_the_mean(tmp_path):
+    both = labelled([1, 2], label_names={1: "liver", 2: "tumour"})
+    for name, truth in (("a1", both), ("a2", labelled([1, 0], label_names={1: "liver"}))):
+        finevox.write(both, tmp_path / "ours" / f"{name}.nii")
+        finevox.write(truth, tmp_path / "truth" / f"{name}.seg.nrrd")
+    assert finevox.evaluate(tmp_path / "ours", tmp_path / "truth").mean(target="tumour") == 0.5
+
+
+def test_folders_of_one_case_each_must_still_agree_on_its_name(tmp_path):
+    finevox.write(blobs(0)[1], tmp_path / "ours/a.nii")
+    finevox.write(blobs(0)[1], tmp_path / "truth/b.nii")
+    with pytest.raises(InputError, match="no case named a"):
+        finevox.evaluate(tmp_path / "ours", tmp_path / "truth")

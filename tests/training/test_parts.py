@@ -7,6 +7,8 @@ from torch.nn import functional
 import finevox
 from finevox import InputError, Target
 from finevox.preprocess.coding import IGNORED, Coding
+from finevox.preprocess.plan import Normalisation
+from finevox.training.appearance import with_less_contrast, with_thick_slices
 from finevox.training.cache import Cache, write_cache
 from finevox.training.clock import format_duration, parse_duration
 from finevox.training.losses import Objective
@@ -130,3 +132,36 @@ def test_a_mistake_in_a_recipe_is_named(tmp_path, text, cause):
 def test_a_recipe_file_only_needs_what_it_changes(tmp_path):
     (tmp_path / "mine.toml").write_text("\ufeff[loss]\r\nalpha = 'ramp'\r\n", encoding="utf-8")
     assert finevox.load_recipe(tmp_path / "mine.toml") == Recipe(loss=Loss(alpha="ramp"))
+
+
+def test_a_cut_off_patch_loses_its_labels_with_its_image(halves, model):
+    settings = Augmentation(warp=0, intensity=0, cut_off=1)
+    images, classes = Sampler(halves, model.info.plan, settings, CPU).batch(0)
+    for image, own in zip(images[:, 0], classes, strict=True):
+        lost = (own == 0).flatten(0, 1).all(dim=0)
+        assert lost.any()
+        assert (image[..., lost] == 1).all()
+
+
+def test_a_decoy_is_unlabelled_and_within_the_window(halves, model):
+    plan = model.info.plan
+    images, classes = Sampler(halves, plan, Augmentation(intensity=0, decoys=1), CPU).batch(0)
+    low, high = plan.normalisation[0].span
+    assert not classes.any()
+    assert low - 1e-4 <= images.min() < images.max() <= high + 1e-4
+
+
+def test_less_contrast_darkens_only_enhanced_tissue():
+    rule = Normalisation(method="fixed", window=(-40, 160), mean=100, std=30)
+    hu = torch.tensor([-40.0, 20, 110])
+    faded = with_less_contrast((hu - 100) / 30, rule, np.random.default_rng(0)) * 30 + 100
+    torch.testing.assert_close(faded[:2], hu[:2])
+    assert 35 < faded[2] < 100
+
+
+def test_thick_slices_blur_one_axis_and_keep_the_mean(model):
+    image = torch.randn(16, 16, 16, 2, generator=torch.Generator().manual_seed(0)) + 5
+    thick = with_thick_slices(image, model.info.plan, np.random.default_rng(1))
+    smoothness = sorted(float(thick.diff(dim=axis).std() / thick.std()) for axis in range(3))
+    assert smoothness[0] < 0.7 * smoothness[1]
+    assert float(thick.mean()) == pytest.approx(5, abs=0.05)

@@ -1,5 +1,6 @@
 import json
 import shutil
+import signal
 from dataclasses import replace
 
 import numpy as np
@@ -9,6 +10,7 @@ import torch
 import finevox
 from finevox import InputError, OutputError, TrainingError, Volume
 from finevox.nets import ARCHITECTURES
+from finevox.preprocess.coding import Coding
 from finevox.training import clock, trainer
 from finevox.training.run_folder import RunFolder
 from samples import TINY, blobs, brats_case, decathlon
@@ -58,14 +60,13 @@ def test_every_architecture_trains_saves_and_predicts(arch, dataset, tmp_path):
 def test_an_interrupted_run_resumes_to_the_same_weights(dataset, tmp_path, monkeypatch):
     whole = finevox.train(dataset, tmp_path / "whole", steps=12, recipe=TINY)
     monkeypatch.setattr(trainer, "_REPORT_SECONDS", 0)
-    monkeypatch.setattr(trainer, "_SAVE_SECONDS", (0, 0))
     seen = []
 
     def interrupt(progress):
         if progress.stage == "Training":
             seen.append(progress.done)
             if len(seen) == 5:
-                raise KeyboardInterrupt
+                signal.raise_signal(signal.SIGINT)
 
     with pytest.raises(KeyboardInterrupt):
         finevox.train(dataset, tmp_path / "parts", steps=12, recipe=TINY, on_progress=interrupt)
@@ -180,11 +181,14 @@ def test_nested_regions_of_mixed_brats_folders(tmp_path):
 
 @pytest.mark.parametrize("ignore_label", [None, 200])
 def test_a_few_labelled_slices_complete_their_volume(tmp_path, ignore_label):
-    scan, truth = blobs(0)
-    drawn = np.full_like(truth.array, ignore_label or 0)
-    drawn[:, 1::4] = truth.array[:, 1::4]
-    drawn[0, 9, 0] = 9  # No network would guess this voxel.
-    root = decathlon(tmp_path / "data", 1, make=lambda _: (scan, Volume(drawn, scan.affine)))
+    def partly_drawn(seed):
+        scan, truth = blobs(seed)
+        drawn = np.full_like(truth.array, ignore_label or 0)
+        drawn[:, 1::4] = truth.array[:, 1::4]
+        drawn[0, 9, 0] = 9 * (seed == 0)  # No network would guess this voxel.
+        return scan, Volume(drawn, scan.affine)
+
+    root = decathlon(tmp_path / "data", 3, make=partly_drawn)
     options = {"ignore_label": ignore_label}
     model = finevox.train(
         root,
@@ -196,10 +200,10 @@ def test_a_few_labelled_slices_complete_their_volume(tmp_path, ignore_label):
         **options,
     )
     assert finevox.evaluate(model.segment(blobs(7)[0]), blobs(7)[1]).mean() > 0.8
-    (path,) = finevox.predict(
+    path, *_ = finevox.predict(
         root / "imagesTr", model, tmp_path / "out", keep=root / "labelsTr", **options
     )
-    assert finevox.evaluate(path, truth).mean() > 0.9
+    assert finevox.evaluate(path, blobs(0)[1]).mean() > 0.9
     assert finevox.read(path).array[0, 9, 0] == 9
 
 
@@ -234,3 +238,50 @@ def test_the_second_papers_recipe(dataset, tmp_path):
     assert (len(model.members), model.info.plan.batch) == (5, 1)
     assert sum(model.info.provenance.test["ball"][key] for key in ("found", "missed")) == 3
     assert not model.info.refinement
+
+
+def test_a_budget_that_validation_would_use_up_is_refused(dataset, tmp_path, monkeypatch):
+    def slow_network(self, batches):
+        self.seconds_per_voxel = 1
+
+    monkeypatch.setattr(trainer.Trainer, "validation_dice", slow_network)
+    with pytest.raises(TrainingError, match="too little time"):
+        finevox.train(dataset, tmp_path, time="10m", recipe=TINY)
+    assert not list(tmp_path.glob("*.safetensors"))
+
+
+def test_a_run_that_learns_nothing_stops(dataset, tmp_path, monkeypatch):
+    monkeypatch.setattr(trainer, "_STEPS_TO_LEARN_IN", 0)
+    monkeypatch.setattr(Coding, "decide", lambda _, values: torch.zeros_like(values[0]).byte())
+    with pytest.raises(TrainingError, match="still 0"):
+        finevox.train(dataset, tmp_path, steps=20, recipe=TINY)
+
+
+def test_a_corrected_label_is_a_changed_dataset(tmp_path):
+    for name in "ab":
+        for volume, kind in zip(blobs(ord(name), (32, 32, 32)), ("images", "labels"), strict=True):
+            finevox.write(volume, tmp_path / "data" / kind / f"{name}.nii")
+    finevox.train(tmp_path / "data", tmp_path / "run", steps=1, recipe=TINY)
+    volume.array[16, 16, 16] ^= 5
+    finevox.write(volume, tmp_path / "data/labels/b.nii")
+    with pytest.raises(TrainingError, match="dataset was"):
+        finevox.train(tmp_path / "data", tmp_path / "run", steps=1, recipe=TINY)
+
+
+def test_a_ct_model_is_not_fine_tuned_on_mr(run, tmp_path):
+    for seed in range(3):
+        scan, mask = blobs(seed)
+        finevox.write(replace(scan, array=scan.array + 500), tmp_path / f"images/{seed}.nii")
+        finevox.write(mask, tmp_path / f"labels/{seed}.nii")
+    with pytest.raises(InputError, match="not CT"):
+        finevox.train(tmp_path, tmp_path / "run", steps=1, start_from=run)
+
+
+@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
+@pytest.mark.parametrize("arch", ["secdc", "gfcn"])
+def test_a_model_from_a_gpu_predicts_alike_on_the_cpu(dataset, tmp_path, arch):
+    model = finevox.train(dataset, tmp_path, steps=200, recipe=TINY, arch=arch, device="cuda")
+    scan, truth = blobs(100)
+    assert finevox.evaluate(model.segment(scan), truth).mean() > 0.9
+    on_cpu = finevox.load_model(tmp_path, device="cpu").segment(scan)
+    assert finevox.evaluate(on_cpu, model.segment(scan)).mean() > 0.98

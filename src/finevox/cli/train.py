@@ -28,6 +28,7 @@ def train(
     ignore_label: options.IgnoreLabel = None,
     sparse: bool = False,
     start_from: Annotated[Path | None, Parameter(name="--from")] = None,
+    series: options.Series = None,
     orientation: options.Orientation = None,
     seed: int = 0,
     device: options.Device = "auto",
@@ -62,6 +63,7 @@ def train(
             ignore_label=ignore_label,
             sparse=sparse,
             start_from=start_from,
+            series=series,
             orientation=orientation,
             seed=seed,
             device=device,
@@ -73,8 +75,6 @@ def train(
     if provenance.unrefined:
         print_summary("Validation, before the refinement", provenance.unrefined)
         results.print(f"Refinement, fitted on these cases: {model.info.refinement}.\n")
-    elif provenance.validation and provenance.recipe["refine"]:
-        messages.print("No CRF or clean-up gave a clear gain in the time left, so none is used.")
     for title, summary in (("Validation", provenance.validation), ("Test", provenance.test)):
         if summary:
             print_summary(title, summary)

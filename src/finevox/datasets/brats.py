@@ -1,5 +1,6 @@
 """BraTS as downloaded: a folder for each case, in the naming up to 2021 or that from 2023."""
 
+import re
 from pathlib import Path
 
 from finevox import io
@@ -14,28 +15,36 @@ _FOLDER_PATTERNS = ("*", "*/*", "*/*/*", "*/*/*/*")
 
 
 def open_brats(root: Path, options: ReadOptions) -> Dataset | None:
-    folders: dict[Path, dict[str, Path]] = {}
+    groups: dict[tuple[Path, str], dict[str, Path]] = {}
     for path in sorted(path for pattern in _FOLDER_PATTERNS for path in root.glob(pattern)):
         if io.is_volume_file(path) and path.is_file():
-            folders.setdefault(path.parent, {})[split_channel(path)[1]] = path
+            name, key = split_channel(path)
+            files = groups.setdefault((path.parent, name), {})
+            # A file may lie beside its unpacked self.
+            files.setdefault(key, path)
     keys = [channel_key(name) for name in CHANNEL_NAMES]
-    if not any(files.keys() >= {*keys, "seg"} for files in folders.values()):
+    if not any(files.keys() >= {*keys, "seg"} for files in groups.values()):
         return None
-    labelled = {folder: files for folder, files in folders.items() if files.keys() & set(keys)}
-    values = {enhancing_value(files["seg"]) for files in labelled.values() if "seg" in files}
-    enhancing = min(values)
-    cases = tuple(
-        Case(
-            folder.resolve().name,
-            tuple(files.get(key, folder / f"{folder.name}_{key}.nii.gz") for key in keys),
-            files.get("seg"),
-            options=options,
-            stratum=folder.parent.name,
-            relabel={4: 3} if "seg" in files and enhancing_value(files["seg"]) != enhancing else {},
+    groups = {place: files for place, files in groups.items() if files.keys() & set(keys)}
+    enhancing = min(enhancing_value(files["seg"]) for files in groups.values() if "seg" in files)
+    cases = []
+    for (folder, prefix), files in groups.items():
+        name = prefix or folder.resolve().name
+        # One case of BraTS 2020 has a label file that is named unlike all others.
+        label = files.get("seg") or next(folder.glob("*_Segm.nii*"), None)
+        cases.append(
+            Case(
+                name,
+                tuple(files.get(key, folder / f"{name}_{key}.nii.gz") for key in keys),
+                label,
+                # From 2023, the last number counts one patient's scans.
+                patient=re.sub(r"(?<=-\d{5})-\d{3}$", "", name),
+                options=options,
+                stratum=folder.parent.name,
+                relabel={4: 3} if label and enhancing_value(label) != enhancing else {},
+            )
         )
-        for folder, files in labelled.items()
-    )
-    return Dataset(root, "BraTS", cases, CHANNEL_NAMES, "MR", *brats_labels(enhancing))
+    return Dataset(root, "BraTS", tuple(cases), CHANNEL_NAMES, "MR", *brats_labels(enhancing))
 
 
 def enhancing_value(label: Path) -> int:

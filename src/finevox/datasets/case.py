@@ -54,6 +54,8 @@ class Case:
                 raise InputError(f"{self.name}: channel {name} is missing (expected {path}).")
         reader = Reader(replace(self.options, structures=()))
         scan = stack_channels([reader.read(path) for path in self.images])
+        if scan.source and scan.source.format in ("dicom-seg", "rtstruct", "seg-nrrd"):
+            raise InputError(f"{scan.name}: holds labels ({scan.source.format}), expected a scan.")
         is_named = len(self.images) == 1 and scan.channels > 1 and scan.channel_names
         if self.channel_names and not is_named and scan.channels != len(self.channel_names):
             raise InputError(

@@ -12,7 +12,7 @@ import numpy as np
 from finevox.datasets.case import Case, Dataset
 from finevox.errors import InputError
 from finevox.geometry import Reorientation
-from finevox.io.reading import needs_reference
+from finevox.io.probing import needs_reference
 from finevox.parallel import map_ahead
 from finevox.targets import Target, name_key, targets_of_labels
 from finevox.volume import Volume, label_values
@@ -47,6 +47,7 @@ class CaseFacts:
 
     spacing_mm: tuple[float, ...]
     modality: str | None
+    channel_names: tuple[str, ...]
     levels: tuple[tuple[float, float], ...]
     label_values: tuple[int, ...]
     label_names: dict[int, str]
@@ -78,13 +79,19 @@ class Survey:
 
     @property
     def targets(self) -> tuple[Target, ...]:
-        """The dataset's own, else one for each label, with all that lies inside it in any case."""
-        values = {target.name: set(target.values) for target in targets_of_labels(self.label_names)}
-        for target in (each for facts in self.facts.values() for each in facts.targets):
-            values.get(target.name, set()).update(target.values)
+        """The dataset's own, else one for each label, with what lies inside it in every case."""
+        own = targets_of_labels(self.label_names)
         return self.dataset.targets or tuple(
-            Target(name, tuple(own)) for name, own in values.items()
+            Target(t.name, (*t.values, *self._inside(t))) for t in own
         )
+
+    def _inside(self, target: Target) -> set[int]:
+        inside, outside = set[int](), set[int]()
+        for facts in self.facts.values():
+            values = {v for t in facts.targets if t.name == target.name for v in t.values}
+            inside |= values
+            outside |= set(facts.label_values) - values
+        return inside - outside
 
     @property
     def channels(self) -> int:
@@ -151,6 +158,7 @@ def _facts(case: Case, scan: Volume, mask: Volume) -> CaseFacts:
     return CaseFacts(
         spacing_mm=upright.spacing_mm,
         modality=scan.modality,
+        channel_names=scan.channel_names,
         levels=tuple((low, high) for low, high in levels.tolist()),
         label_values=tuple(v for v in label_values(mask.array) if v != case.ignore_label),
         label_names=dict(mask.label_names),

@@ -31,10 +31,13 @@ def open_folders(root: Path, options: ReadOptions) -> Dataset | None:
                 f"{label_of[_key(case_name(path))]} and {path} are labels of one case."
             )
     groups: dict[str, dict[str, Path]] = {}
-    for path in _entries(images):
+    entries = _entries(images)
+    # Where some scans have a label of their own name, the others are cases that lack theirs.
+    are_whole = any(_key(case_name(path)) in label_of for path in entries)
+    for path in entries:
         name, channel = split_channel(path)
         is_channel = channel in MR_KEYS or re.fullmatch(r"\d{4}", channel) or _key(name) in label_of
-        if _key(case_name(path)) in label_of or not name or not is_channel:
+        if are_whole or not name or not is_channel:
             name, channel = case_name(path), ""
         if groups.setdefault(name, {}).setdefault(channel, path) != path:
             raise InputError(f"{groups[name][channel]} and {path} are the same scan or channel.")

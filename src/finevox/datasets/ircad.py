@@ -9,7 +9,8 @@ from finevox.io.reading import IRCAD_MASKS, IRCAD_SCAN
 from finevox.io.tree import Node, locate
 from finevox.targets import Target, name_key
 
-DEFAULT_STRUCTURES = ("liver", "tumour=livertumor*")
+# Patient 7's liver tumours are in a folder named just "tumor".
+DEFAULT_STRUCTURES = ("liver", "tumour=livertumor*,tumor")
 _INSIDE_LIVER = ("livertumour", "liverkyst", "livercyst")
 
 

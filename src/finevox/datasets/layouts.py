@@ -12,10 +12,11 @@ from finevox.datasets.description import open_described
 from finevox.datasets.folders import open_folders
 from finevox.datasets.ircad import open_ircad
 from finevox.datasets.manifest import open_manifest
-from finevox.errors import InputError
+from finevox.errors import InputError, unknown_name
 from finevox.files import PathLike
 from finevox.io import ReadOptions
-from finevox.io.reading import structure_values
+from finevox.io.probing import structure_values
+from finevox.io.structures import matching_names
 from finevox.io.tree import locate
 from finevox.targets import name_key
 
@@ -23,15 +24,20 @@ _LAYOUTS = (open_manifest, open_described, open_folders, open_ircad, open_chaos,
 
 
 def open_dataset(
-    path: PathLike, *, structures: Sequence[str] = (), orientation: str | None = None
+    path: PathLike,
+    *,
+    structures: Sequence[str] = (),
+    series: str | None = None,
+    orientation: str | None = None,
 ) -> Dataset:
     """List the cases of a folder, zip or CSV manifest, without reading their voxels.
 
     Args:
         structures: Where labels are named structures, those to take. Later ones win.
+        series: The DICOM series to take from cases that have several.
         orientation: Where the axes point, for files that do not say.
     """
-    if dataset := find_dataset(Path(path), ReadOptions(None, orientation, tuple(structures))):
+    if dataset := find_dataset(Path(path), ReadOptions(series, orientation, tuple(structures))):
         return dataset
     raise InputError(
         f"{path}: is no dataset. Expected a CSV manifest, or a folder with a dataset.json, with "
@@ -43,6 +49,11 @@ def find_dataset(path: Path, options: ReadOptions) -> Dataset | None:
     """The dataset at `path`, or None if it has no known layout."""
     locate(path)
     dataset = next(filter(None, (open_layout(path, options) for open_layout in _LAYOUTS)), None)
+    if dataset and options.structures:
+        names = sorted({name for name, _ in _structures_of(dataset)})
+        for choice in options.structures if names else ():
+            if not matching_names(choice, names)[1]:
+                raise unknown_name(f"structure of {path},", choice, names)
     if dataset is None or dataset.layout == "3D-IRCADb":
         return dataset
     if dataset.label_names and options.structures:
@@ -50,13 +61,15 @@ def find_dataset(path: Path, options: ReadOptions) -> Dataset | None:
     return dataset if dataset.label_names else _numbered_by_name(dataset, options)
 
 
+def _structures_of(dataset: Dataset) -> list[tuple[str, int]]:
+    return [pair for case in dataset.cases if case.label for pair in structure_values(case.label)]
+
+
 def _numbered_by_name(dataset: Dataset, options: ReadOptions) -> Dataset:
     """Give each named structure one value, as files number their structures each their own way."""
     structures = options.structures
     if not structures:
-        found = [
-            pair for case in dataset.cases if case.label for pair in structure_values(case.label)
-        ]
+        found = _structures_of(dataset)
         spellings = {name_key(name): name for name, _ in reversed(found)}
         pairs = {(name_key(name), value) for name, value in found}
         if len(pairs) == len(spellings) == len({value for _, value in pairs}):

@@ -1,6 +1,7 @@
 """A CSV file that lists the cases, as spreadsheets save it."""
 
 import csv
+import logging
 import re
 from collections.abc import Sequence
 from dataclasses import replace
@@ -12,13 +13,18 @@ from finevox.errors import InputError
 from finevox.files import read_text
 from finevox.io import ReadOptions, case_name
 from finevox.io.channels import LABEL_KEYS, MR_KEYS, channel_key, modality_of, split_channel
-from finevox.io.names import ending
 
+log = logging.getLogger(__name__)
 MAX_BYTES = 20 << 20
 _IMAGE_KEYS = {"image", "images", "img", "scan", "volume"}
 _ROLES = {
     "label": LABEL_KEYS,
-    "patient": {"patient", "patientid", "subject", "subjectid", "person"},
+    "patient": {"mrn", "pid"}
+    | {
+        who + how
+        for who in ("patient", "subject", "participant", "person")
+        for how in ("", "id", "no", "nr", "number", "name")
+    },
     "case": {"case", "caseid", "casename", "id"},
     "series": {"series"},
 }
@@ -26,25 +32,20 @@ Row = tuple[int, list[str]]
 
 
 def open_manifest(path: Path, options: ReadOptions) -> Dataset | None:
-    """Paths are taken from the manifest's own folder. Columns that are not known are ignored."""
+    """Paths are taken from the manifest's own folder."""
     if path.suffix.lower() not in (".csv", ".tsv", ".txt") or not path.is_file():
         return None
     header, rows = _table(path)
     keys = [_key(cell) for cell in header]
     columns = {role: _column(path, header, keys, role) for role in _ROLES}
-    channels = [
-        index
-        for index, key in enumerate(keys)
-        if key
-        and index not in columns.values()
-        and (
-            _is_image_key(key)
-            or (
-                all(ending(Path(cells[index])) for _, cells in rows if cells[index])
-                and any(cells[index] for _, cells in rows)
-            )
-        )
+    channels = [index for index, key in enumerate(keys) if _is_image_key(key)]
+    others = [
+        cell
+        for index, cell in enumerate(header)
+        if cell and index not in (*channels, *columns.values())
     ]
+    if others:
+        log.warning("%s: these columns are not used: %s.", path, ", ".join(others))
     cases = []
     for line, cells in rows:
         own = {role: "" if index is None else cells[index] for role, index in columns.items()}
@@ -112,7 +113,7 @@ def _key(cell: str) -> str:
 
 
 def _is_image_key(key: str) -> bool:
-    return key in _IMAGE_KEYS or key in MR_KEYS or key == "ct"
+    return key in _IMAGE_KEYS or key in MR_KEYS or key in ("ct", "pet") or key.startswith("channel")
 
 
 def _column(path: Path, header: list[str], keys: list[str], role: str) -> int | None:

@@ -11,7 +11,8 @@ from finevox.errors import InputError
 from finevox.io import ReadOptions, case_name, is_volume_file
 from finevox.io.channels import split_channel
 from finevox.io.names import FORMAT_OF_ENDING, ending
-from finevox.io.reading import IRCAD_MASKS, holds_dicom
+from finevox.io.probing import holds_dicom
+from finevox.io.reading import IRCAD_MASKS
 from finevox.io.tree import locate
 
 PROBABILITIES_SUFFIX = "_probabilities"
@@ -30,11 +31,7 @@ def find_masks(path: Path, options: ReadOptions) -> list[Case]:
         children = node.children()
         files = [each.path for each in children if ending(each.path) in FORMAT_OF_ENDING]
         files = [each for each in files if not case_name(each).endswith(PROBABILITIES_SUFFIX)]
-        folders = (
-            []
-            if holds_dicom(node, deep=False)
-            else [each.path for each in children if each.is_folder]
-        )
+        folders = [] if holds_dicom(node) else [each.path for each in children if each.is_folder]
         entries = files or folders or entries
     folder = entries[0].absolute().parent
     owner = (

@@ -9,7 +9,7 @@ from finevox.datasets.masks import PROBABILITIES_SUFFIX
 from finevox.errors import InputError
 from finevox.io import ReadOptions, case_name, is_volume_file
 from finevox.io.channels import LABEL_KEYS, channel_key, split_channel
-from finevox.io.reading import first_instance, holds_dicom
+from finevox.io.probing import first_instance, holds_dicom
 from finevox.io.tree import Node, locate
 
 _MAX_DEPTH = 4
@@ -65,7 +65,7 @@ class _Finder:
             yield own
             return
         children = [each for each in node.children() if each.path.resolve() != self.skip]
-        if holds_dicom(node, deep=False):
+        if holds_dicom(node):
             separate = [each for each in children if not each.is_folder]
             if (
                 len(separate) > 1

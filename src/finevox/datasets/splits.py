@@ -107,7 +107,7 @@ def _stored_folds(path: Path, dataset: Dataset) -> list[Fold]:
         if leaked := sorted(set(fold.val) & set(_with_their_patients(dataset.cases, fold.train))):
             raise InputError(
                 f"{path}: fold {index} validates on cases or patients that it also trains on: "
-                f"{', '.join(leaked[:5])}."
+                f"{', '.join(leaked[:5])}. Correct it, or remove it to get a seeded split."
             )
     return folds
 

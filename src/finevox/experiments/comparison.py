@@ -43,7 +43,9 @@ def compare(
         archs: By default, the models of the paper that the recipe's architecture is from.
         options: Those of `train`. `time` or `steps` is what each architecture gets.
     """
-    folder, recipe = Path(folder), load_recipe(recipe).model_copy(update={"refine": False})
+    # Shrunken patches would favour networks that pool more axes, and blur their speeds.
+    controlled = {"refine": False, "coarse_start": 0}
+    folder, recipe = Path(folder), load_recipe(recipe).model_copy(update=controlled)
     of_paper = next((each for each in PAPERS_MODELS.values() if recipe.arch in each), ())
     archs = list(dict.fromkeys(arch.lower() for arch in archs or of_paper))
     for arch in archs:

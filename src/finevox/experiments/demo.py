@@ -10,6 +10,7 @@ from finevox.files import PathLike, write_text
 from finevox.inference.cohort import predict
 from finevox.metrics import Scores, evaluate
 from finevox.training.clock import OnProgress
+from finevox.training.recipe import Recipe
 from finevox.training.train import train
 
 log = logging.getLogger(__name__)
@@ -36,7 +37,11 @@ def demo(
         for seed in seeds:
             for kind, volume in zip(("images", "labels"), phantom(seed), strict=True):
                 io.write(volume, folder / part / kind / f"phantom_{seed:03}.nii.gz")
-    model = train(folder / "dataset", folder / "run", steps=steps, on_progress=on_progress)
+    # Fitting a CRF to a few phantoms would show nothing, and take a good part of the time.
+    recipe = Recipe(refine=False)
+    model = train(
+        folder / "dataset", folder / "run", steps=steps, recipe=recipe, on_progress=on_progress
+    )
     log.info("Segmenting %d unseen phantoms into %s.", len(_CASES["unseen"]), folder / "predicted")
     predict(folder / "unseen" / "images", model, folder / "predicted")
     return evaluate(folder / "predicted", folder / "unseen" / "labels")

@@ -2,20 +2,18 @@
 
 import os
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import replace
 from pathlib import Path
 
-import numpy as np
-
 from finevox import io
-from finevox.datasets import Case, find_masks, find_scans
+from finevox.datasets import Case, find_scans
 from finevox.datasets.masks import PROBABILITIES_SUFFIX
-from finevox.datasets.sparse import UNLABELLED
 from finevox.errors import InputError, OutputError
 from finevox.files import PathLike, refuse_overwriting
+from finevox.inference.completion import completed, find_drawn
 from finevox.inference.model import Model, load_model
 from finevox.io import ReadOptions
 from finevox.io.names import ending
+from finevox.io.probing import structure_values
 from finevox.io.writing import ENDING_OF_FORMAT, check_writable, known_format, output_format
 from finevox.parallel import map_ahead
 from finevox.volume import Volume
@@ -60,11 +58,12 @@ def predict(
     format = output_format(targets[0], format)
     series_scan = None if reference is None else io.read(reference, series=series)
     extras = [t.with_name(f"{io.case_name(t)}{PROBABILITIES_SUFFIX}.nii.gz") for t in targets]
-    drawn = _drawn_labels(Path(keep), cases, options, ignore_label) if keep else {}
+    drawn = find_drawn(Path(keep), cases, options, ignore_label) if keep else {}
     refuse_overwriting(
         [*targets, *(extras if probabilities else ())],
         (p for case in (*cases, *drawn.values()) for p in case.paths),
     )
+    _refuse_replacing_scans(targets, paths)
     failures = []
     scans = map_ahead(_read, cases, ahead=1)
     for done, (scan, target, extra) in enumerate(zip(scans, targets, extras, strict=True), start=1):
@@ -75,8 +74,7 @@ def predict(
             prediction = model.predict(scan, tta=tta)
             mask = model.mask(prediction, scan)
             if labels := drawn.get(cases[done - 1].name):
-                own = labels.read_label(scan).array
-                mask = replace(mask, array=np.where(own == labels.ignore_label, mask.array, own))
+                mask = completed(mask, labels, scan)
             io.write(mask, target, format=format, reference=series_scan)
             if probabilities:
                 io.write(model.probabilities_of(prediction, scan), extra)
@@ -93,20 +91,18 @@ def predict(
     return targets
 
 
-def _drawn_labels(
-    path: Path, cases: Sequence[Case], options: ReadOptions, ignore_label: int | None
-) -> dict[str, Case]:
-    found = {case.name: case for case in find_masks(path, options)}
-    if len(found) == len(cases) == 1:
-        found = {cases[0].name: found.popitem()[1]}
-    if missing := [case.name for case in cases if case.name not in found]:
-        raise InputError(f"{path}: has no labels for {', '.join(missing[:5])}.")
-    for name, case in found.items():
-        ignored = case.ignore_label if ignore_label is None else ignore_label
-        found[name] = replace(
-            case, ignore_label=UNLABELLED if ignored is None else ignored, sparse=ignored is None
-        )
-    return found
+def _refuse_replacing_scans(outputs: Sequence[Path], inputs: Sequence[Path]) -> None:
+    """The output is left out of the search for scans, so what it replaces there must be a mask."""
+    folders = [path.resolve() for path in inputs if path.is_dir()]
+    for output in outputs:
+        if output.is_file() and any(map(output.resolve().is_relative_to, folders)):
+            is_mask = structure_values(output) or (
+                io.is_volume_file(output) and io.read(output).targets
+            )
+            if not is_mask:
+                raise OutputError(
+                    f"{output}: is an input and would be overwritten. Write elsewhere."
+                )
 
 
 def _read(case: Case) -> Volume | InputError:

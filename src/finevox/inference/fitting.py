@@ -75,14 +75,16 @@ def fit_refinement(
     *,
     blur_mm: float,
     seconds: float = inf,
+    scored: int = 0,
 ) -> Refinement:
     """Try CRFs for about `seconds`, then each target's clean-up.
 
     `blur_mm` is the scale on which the predictions lack detail: the network's voxel size.
+    `seconds` must also cover running the chosen CRF on `scored` cases.
     """
     if len(examples) < MIN_CASES:
         return Refinement()
-    crf, masks = fit_crf(examples, blur_mm=blur_mm, seconds=seconds)
+    crf, masks = fit_crf(examples, blur_mm=blur_mm, seconds=seconds, scored=scored)
     coding = examples[0].prediction.coding
     rules: dict[str, CleanUp] = {}
     for index in coding.outermost_first:
@@ -105,6 +107,7 @@ def fit_crf(
     *,
     blur_mm: float,
     seconds: float = inf,
+    scored: int = 0,
     first: CRFSettings | None = None,
     on_progress: Callable[[int, int], None] | None = None,
 ) -> tuple[CRFSettings | None, list[Array]]:
@@ -112,18 +115,18 @@ def fit_crf(
     deadline = time.monotonic() + seconds
     best, best_gain, best_masks = None, 0.0, [example.prediction.classes() for example in examples]
     before = [example.dice(mask) for example, mask in zip(examples, best_masks, strict=True)]
-    took = 0.0
+    per_case = 0.0
     candidates = [*([first] if first else []), *_candidates(blur_mm)]
     for number, settings in enumerate(candidates, start=1):
         started, masks, gains = time.monotonic(), list[Array](), list[float]()
         for example, base in zip(examples, before, strict=True):
             # There must be time to finish this trial, and to run it again for the final scores.
-            if time.monotonic() + took * (2 - len(masks) / len(examples)) > deadline:
+            if time.monotonic() + per_case * (len(examples) - len(masks) + scored) > deadline:
                 return best, best_masks
             masks.append(example.prediction.classes(settings))
             change = _gain(base, example.dice(masks[-1]))
             gains.append(float(np.nanmean(change)) if np.isfinite(change).any() else np.nan)
-            took = (time.monotonic() - started) * len(examples) / len(masks)
+            per_case = (time.monotonic() - started) / len(masks)
             if len(gains) >= _CASES_BEFORE_GIVING_UP and np.nansum(gains) <= 0:
                 break
         if (gain := clear_gain(np.array(gains))) > best_gain:

@@ -12,7 +12,7 @@ from finevox import io
 from finevox.crf.lattice import gaussian_matrix
 from finevox.errors import InputError
 from finevox.geometry import Array, Grid, bounding_box
-from finevox.io.limits import check_unpacked
+from finevox.io.limits import check_shape, check_unpacked
 from finevox.preprocess.coding import Coding
 from finevox.preprocess.resize import transform_axes
 from finevox.targets import Target
@@ -94,7 +94,8 @@ def _regions(values: Tensor, name: str) -> Coding:
     inside = values > 0.5
     counts = inside.flatten(1).count_nonzero(dim=1)
     escaped = (inside[1:] & ~inside[:-1]).flatten(1).count_nonzero(dim=1)
-    if (escaped > 0.5 * counts[1:]).any() or counts[0] > 0.9 * inside[0].numel():
+    is_nested = (escaped <= 0.5 * counts[1:]) & (counts[1:] <= 1.1 * counts[:-1])
+    if not is_nested.all() or counts[0] > 0.9 * inside[0].numel():
         raise InputError(
             f"{name}: its {len(values)} channels neither sum to 1, as classes with a background "
             "do, nor lie each inside the one before, as nested regions do."
@@ -110,7 +111,9 @@ def _softened(mask: Volume) -> Foreign:
             f"{mask.name}: has {len(values)} different integers, expected labels, or probabilities "
             "from 0 to 1. If they are percentages or bytes, divide them first."
         )
-    result = torch.zeros(len(values) + 1, *mask.grid.shape)
+    check_shape(f"{mask.name}, with a channel for each label", (*mask.grid.shape, len(values) + 1))
+    # NumPy's zeros take no memory until they are written, and most of each channel never is.
+    result = torch.from_numpy(np.zeros((len(values) + 1, *mask.grid.shape), np.float32))
     result[0] = 1
     for channel, value in zip(result[1:], values, strict=True):
         inside = mask.array == value
@@ -120,9 +123,7 @@ def _softened(mask: Volume) -> Foreign:
             # The mask's own label must stay the likeliest, or thin structures would melt away.
             channel[box] = torch.lerp(soft, hard, 0.5)
             result[0][box] -= channel[box]
-    return Foreign(
-        result.clamp_(min=0), _numbered(values), dict(mask.label_names), mask.targets, True
-    )
+    return Foreign(result, _numbered(values), dict(mask.label_names), mask.targets, True)
 
 
 def _blurs(grid: Grid) -> list[Tensor]:

@@ -21,6 +21,12 @@ class Member(nn.Module):
         self.plan, self.coding = plan, coding
         self.network = ARCHITECTURES[plan.arch].build(plan.layout)
         self.network.to(memory_format=torch.channels_last_3d)  # type: ignore[call-overload]
+        # A 2D network's CRF is 2D too: slices that are this far apart do not hear each other.
+        is_planar = ARCHITECTURES[plan.arch].planar
+        self.crf_spacing_mm = [
+            step * (1000 if is_planar and length == 1 else 1)
+            for step, length in zip(plan.spacing_mm, plan.layout.kernels[-1], strict=True)
+        ]
         self.crf = None
         if plan.crf:
             self.crf = DenseCRF(
@@ -37,7 +43,7 @@ class Member(nn.Module):
         logits = self._unary(images)
         if self.crf is None:
             return logits
-        return self.crf(logits, self._grey(images), self.plan.spacing_mm)
+        return self.crf(logits, self._grey(images), self.crf_spacing_mm)
 
     def probabilities(self, image: Tensor) -> Tensor:
         """(outputs, X, Y, Z) for a whole image. The CRF runs after the windows, so has no seams."""
@@ -49,7 +55,7 @@ class Member(nn.Module):
                 torch.from_numpy(self.coding.membership).to(device),
                 lambda box: result[:, *box],
                 self._grey(image[None].to(device))[0],
-                self.plan.spacing_mm,
+                self.crf_spacing_mm,
             )
             result[:, *voxels] = refined
         return result

@@ -25,7 +25,8 @@ from finevox.preprocess.fingerprint import is_ct
 from finevox.preprocess.frame import Frame, whole_box
 from finevox.preprocess.plan import Normalisation
 from finevox.records import describe_invalid
-from finevox.volume import Volume
+from finevox.targets import Target
+from finevox.volume import Volume, label_values
 
 log = logging.getLogger(__name__)
 DEFAULT_CT = CRFSettings(theta_alpha_mm=10, theta_beta=10, theta_gamma_mm=3, k1=4, k2=1)
@@ -121,28 +122,35 @@ def _examples(pairs: Iterable[tuple[Case, Path]], device: str) -> Iterable[Examp
             return
         scan = case.read_image()
         prediction, foreign = _as_prediction(scan, read_output(path, scan, None), device)
-        labels = case.read_label(prediction.scan).array
+        truth = case.read_label(prediction.scan)
         held += prediction.coarse.nbytes + 2 * prediction.scan.array.nbytes
-        yield Example(prediction, _truth_coding(foreign, case).encode(labels, case.ignore_label))
-
-
-def _truth_coding(foreign: Foreign, case: Case) -> Coding:
-    """Unnamed channels stand for the dataset's targets, in their order."""
-    if not foreign.targets and case.targets and not foreign.is_mask:
-        own = Coding(case.targets)
-        if np.array_equal(own.membership, foreign.coding.membership):
-            return own
-        raise InputError(
-            f"{case.name}: the output's {len(foreign.coding.targets)} structure(s) do not match "
-            f"the dataset's targets ({' '.join(map(str, case.targets))})."
+        yield Example(
+            prediction, _truth_coding(foreign, case, truth).encode(truth.array, case.ignore_label)
         )
-    return foreign.coding
+
+
+def _truth_coding(foreign: Foreign, case: Case, truth: Volume) -> Coding:
+    """Unnamed channels stand for the dataset's targets or labels, in their order."""
+    if foreign.targets or foreign.is_mask:
+        return foreign.coding
+    values = {value for value in label_values(truth.array) if value != case.ignore_label}
+    if len(foreign.coding.targets) == 1 and values:
+        return Coding((Target("foreground", tuple(values)),))
+    own = Coding(case.targets) if case.targets else foreign.coding
+    if (
+        np.array_equal(own.membership, foreign.coding.membership)
+        and values <= own.class_of_value.keys()
+    ):
+        return own
+    raise InputError(
+        f"{case.name}: the output's {len(foreign.coding.targets)} structure(s) do not match its "
+        f"labels ({' '.join(map(str, case.targets or sorted(values)))})."
+    )
 
 
 def _mean_dice(examples: list[Example], masks: list[Array]) -> float:
-    return float(
-        np.nanmean([example.dice(mask) for example, mask in zip(examples, masks, strict=True)])
-    )
+    scores = [example.dice(mask) for example, mask in zip(examples, masks, strict=True)]
+    return float(np.nanmean(np.concatenate(scores)))
 
 
 def _as_prediction(scan: Volume, output: Volume, device: str) -> tuple[Prediction, Foreign]:

@@ -15,7 +15,7 @@ def check_shape(name: object, shape: Sequence[int]) -> None:
     if not lengths or min(lengths) < 1 or prod(lengths) > MAX_VOXELS:
         raise InputError(
             f"{name}: claims {' x '.join(map(str, lengths))} voxels, and the limit is 1 to "
-            f"{MAX_VOXELS:,}. The header may be damaged."
+            f"{MAX_VOXELS:,}."
         )
 
 

@@ -13,7 +13,7 @@ from finevox.io import note
 from finevox.io.limits import check_shape
 from finevox.io.options import LPS_TO_RAS
 from finevox.io.tree import Node, locate
-from finevox.io.voxels import read_voxels, storable
+from finevox.io.voxels import InflateError, read_voxels, storable
 from finevox.volume import Source, Volume
 
 # MetaIO's "long" has four bytes on every platform.
@@ -31,7 +31,7 @@ _TYPES = {
     "MET_FLOAT": "f4",
     "MET_DOUBLE": "f8",
 }
-_FAULTS: tuple[type[Exception], ...] = (KeyError, ValueError, EOFError, isal_zlib.error)
+_FAULTS = (KeyError, ValueError, EOFError, InflateError)
 
 
 def read(node: Node) -> Volume:

@@ -16,6 +16,7 @@ FORMAT_OF_ENDING = {
     ".rtstruct.dcm": "rtstruct",
     ".rt.dcm": "rtstruct",
 }
+LABEL_MODALITIES = ("SEG", "RTSTRUCT")
 _OTHER_ENDINGS = (".dcm", ".zip", ".npz")
 
 

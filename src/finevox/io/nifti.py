@@ -7,7 +7,7 @@ from typing import Any
 
 import nibabel as nib
 import numpy as np
-from isal import igzip, isal_zlib
+from isal import igzip
 from nibabel.spatialimages import HeaderDataError
 from nibabel.wrapstruct import WrapStructError
 
@@ -17,18 +17,18 @@ from finevox.io import note
 from finevox.io.limits import check_shape
 from finevox.io.options import ReadOptions
 from finevox.io.tree import Node
-from finevox.io.voxels import read_voxels, storable, write_gzipped, write_voxels
+from finevox.io.voxels import InflateError, read_voxels, storable, write_gzipped, write_voxels
 from finevox.volume import Source, Volume
 
 log = logging.getLogger(__name__)
 _MM_PER_UNIT = {1: 1000.0, 3: 0.001}
 _NOTE_PREFIX = f"{note.KEY} ".encode()
-_FAULTS: tuple[type[Exception], ...] = (
+_FAULTS = (
     OSError,
     EOFError,
     ValueError,
     KeyError,
-    isal_zlib.error,
+    InflateError,
     HeaderDataError,
     WrapStructError,
 )

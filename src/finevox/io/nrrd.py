@@ -10,7 +10,7 @@ from typing import IO, Any
 
 import nrrd
 import numpy as np
-from isal import igzip, isal_zlib
+from isal import igzip
 from nrrd.reader import _determine_datatype
 
 from finevox.errors import InputError
@@ -20,7 +20,7 @@ from finevox.io.limits import check_shape
 from finevox.io.options import LPS_TO_RAS, ReadOptions
 from finevox.io.structures import Structure, colour_of, flatten
 from finevox.io.tree import Node
-from finevox.io.voxels import read_voxels, storable, write_gzipped
+from finevox.io.voxels import InflateError, read_voxels, storable, write_gzipped
 from finevox.volume import Source, Volume, label_values
 
 _TO_RAS = {"ras": (1, 1, 1), "las": (-1, 1, 1), "lps": (-1, -1, 1)}
@@ -33,7 +33,7 @@ _FAULTS: tuple[type[Exception], ...] = (
     StopIteration,
     OSError,
     zlib.error,
-    isal_zlib.error,
+    InflateError,
 )
 
 

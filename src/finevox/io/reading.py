@@ -4,23 +4,20 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 from finevox.errors import InputError
 from finevox.files import PathLike
 from finevox.geometry import Array
 from finevox.io import names
 from finevox.io.channels import LABEL_KEYS, MR_KEYS, modality_of, split_channel, stack_channels
+from finevox.io.names import LABEL_MODALITIES
 from finevox.io.options import ReadOptions
+from finevox.io.probing import holds_dicom, label_map_in
 from finevox.io.structures import Structure, flatten
 from finevox.io.tree import Node, locate
-from finevox.volume import Source, Volume, label_values
-
-if TYPE_CHECKING:
-    from finevox.io.dicom.instances import Instance
+from finevox.volume import Source, Volume, holds, label_values
 
 IRCAD_SCAN, IRCAD_MASKS = ("PATIENT_DICOM", "PATIENT_DICOM.zip"), ("MASKS_DICOM", "MASKS_DICOM.zip")
-_NEVER_DICOM = (".csv", ".json", ".md", ".npz", ".png", ".raw", ".txt", ".zip", ".zraw")
 
 
 def read(
@@ -84,7 +81,7 @@ class Reader:
             return self._dicom(node)
         if self.options.structures and volume.source and volume.source.format != "seg-nrrd":
             mask = volume.as_mask()
-            return flatten(structures_in(mask), mask.grid, volume.source, self.options)
+            return flatten(_structures_in(mask), mask.grid, volume.source, self.options)
         return volume
 
     def _folder(self, outer: Node) -> Volume:
@@ -99,7 +96,7 @@ class Reader:
             self.is_mask and len(folders) > 1 and not files
         ):
             return self._structure_files(outer, folders)
-        prefers_dicom = (files or pictures) and not self.is_mask and holds_dicom(node, deep=False)
+        prefers_dicom = (files or pictures) and not self.is_mask and holds_dicom(node)
         if files and not prefers_dicom:
             return self._volume_files(outer, files)
         if pictures and not prefers_dicom and (self.is_mask or not folders):
@@ -110,7 +107,6 @@ class Reader:
 
     def _volume_files(self, folder: Node, files: list[Node]) -> Volume:
         keys = [split_channel(file.path)[1] for file in files]
-        labels = [file for file, key in zip(files, keys, strict=True) if key in LABEL_KEYS]
         channels = {
             key: file for file, key in zip(files, keys, strict=True) if key not in LABEL_KEYS
         }
@@ -120,8 +116,8 @@ class Reader:
             or (len(key) == 4 and key.isdecimal())
             for key in channels
         )
-        if are_channels and self.is_mask and len(labels) == 1:
-            return self._node(labels[0])
+        if self.is_mask and (label_map := label_map_in(folder, files)):
+            return self._node(label_map)
         if are_channels and channels and not self.is_mask:
             scan = stack_channels([self._file(file) for file in channels.values()])
             named = tuple(channels) if len(channels) == scan.channels else scan.channel_names
@@ -165,7 +161,7 @@ class Reader:
                 f"{node.path}: expected DICOM, NIfTI, NRRD or MetaImage, and found none."
             )
         found = catalogue.list_series(instances)
-        labels = [each for each in instances if each.text("Modality") in catalogue.LABEL_MODALITIES]
+        labels = [each for each in instances if each.text("Modality") in LABEL_MODALITIES]
         if not labels or (found and not self.is_mask):
             wanted = None if self.is_mask and len(found) == 1 else self.options.series
             return read_series(
@@ -196,59 +192,15 @@ class Reader:
         )
 
 
-def structures_in(mask: Volume) -> list[Structure]:
-    """A label map's labels, each by its name or else its value."""
-    known = {value: str(value) for value in label_values(mask.array)} | dict(mask.label_names)
+def _structures_in(mask: Volume) -> list[Structure]:
+    """A label map's targets, and its labels, each by its name or else its value."""
+    labels = {value: str(value) for value in label_values(mask.array)} | dict(mask.label_names)
+    named = {name: (value,) for value, name in labels.items()} | {
+        t.name: t.values for t in mask.targets
+    }
     return [
-        Structure(name, value, partial(mask.array.__eq__, value), mask.label_colours.get(value))
-        for value, name in known.items()
+        Structure(
+            name, values[0], partial(holds, mask.array, values), mask.label_colours.get(values[0])
+        )
+        for name, values in named.items()
     ]
-
-
-def structure_values(path: Path) -> list[tuple[str, int]]:
-    """The names and numbers of the structures at `path`, without reading voxels; maybe none."""
-    node = Node.find(path)
-    if node is None:
-        return []
-    if node.is_folder:
-        children = node.unwrapped().children()
-        parts = [each for each in children if each.is_folder or names.is_volume_file(each.path)]
-        if parts:
-            return [
-                (names.case_name(each.path), number) for number, each in enumerate(parts, start=1)
-            ]
-        return structure_values(children[0].path) if len(children) == 1 else []
-    if names.ending(path).endswith(".nrrd"):
-        from finevox.io import nrrd
-
-        return nrrd.structure_values(node)
-    if instance := None if names.is_volume_file(path) else first_instance(node):
-        from finevox.io.dicom import rtstruct, seg
-        from finevox.io.dicom.instances import faults_named
-
-        with faults_named(path):
-            if module := {"SEG": seg, "RTSTRUCT": rtstruct}.get(instance.text("Modality")):
-                return module.structure_values(instance)
-    return []
-
-
-def needs_reference(path: Path) -> bool:
-    """Whether these labels are read onto a scan's grid, as they lack or may not fill their own."""
-    return names.ending(path) == ".seg.nrrd" or not names.is_volume_file(path)
-
-
-def holds_dicom(node: Node, *, deep: bool) -> bool:
-    """Whether a DICOM file lies in a folder or, if `deep`, anywhere below it."""
-    files = node.files() if deep else (each for each in node.children() if not each.is_folder)
-    return any(map(first_instance, files))
-
-
-def first_instance(node: Node) -> "Instance | None":
-    """The header of the first DICOM file at or below `node`."""
-    for file in node.files():
-        if not names.is_volume_file(file.path) and file.path.suffix.lower() not in _NEVER_DICOM:
-            from finevox.io.dicom.instances import Instance
-
-            if instance := Instance.read(file, keep=False):
-                return instance
-    return None

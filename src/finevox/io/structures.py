@@ -90,20 +90,26 @@ def flatten(
     )
 
 
+def matching_names(choice: str, names: Sequence[str]) -> tuple[str, list[str]]:
+    """What `NAME` or `NAME=PATTERN,...` is called, and which of `names` it stands for."""
+    if exact := [name for name in names if name_key(name) == name_key(choice)]:
+        return choice.strip(), exact
+    called, _, patterns = choice.partition("=")
+    keys = [name_key(pattern) for pattern in (patterns.split(",") if patterns else [called])]
+    return called.strip(), [n for n in names if any(fnmatchcase(name_key(n), key) for key in keys)]
+
+
 def _chosen(
     structures: Sequence[Structure], source: Source, options: ReadOptions
 ) -> dict[str, list[Structure]]:
-    groups = {}
-    for text in options.structures:
-        exact = [each for each in structures if name_key(each.name) == name_key(text)]
-        name, _, patterns = (text, "", "") if exact else text.partition("=")
-        keys = [name_key(pattern) for pattern in (patterns.split(",") if patterns else [name])]
-        matching = exact or [
-            s for s in structures if any(fnmatchcase(name_key(s.name), k) for k in keys)
-        ]
+    groups, names = {}, [structure.name for structure in structures]
+    for choice in options.structures:
+        called, matching = matching_names(choice, names)
         if not matching and not options.allow_absent:
-            raise unknown_name(f"structure of {source.path},", text, (s.name for s in structures))
-        groups[name.strip()] = matching
+            raise unknown_name(f"structure of {source.path},", choice, names)
+        groups[called] = [structure for structure in structures if structure.name in matching]
+    if names and all(name.isdecimal() for name in names) and not any(groups.values()):
+        raise InputError(f"{source.path}: has no label names to match with {', '.join(groups)}.")
     return groups
 
 

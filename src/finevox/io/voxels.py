@@ -4,12 +4,13 @@ from collections.abc import Sequence
 from typing import IO, Any
 
 import numpy as np
-from isal import igzip_threaded
+from isal import igzip_threaded, isal_zlib
 
 from finevox.geometry import Array
 from finevox.parallel import cores
 
 _CHUNK_BYTES = 1 << 20
+InflateError: type[Exception] = isal_zlib.error  # type: ignore[assignment]  # Its stub is wrong.
 
 
 def read_voxels(stream: Any, shape: Sequence[int], dtype: np.dtype[Any]) -> Array:
@@ -33,8 +34,8 @@ def write_voxels(stream: IO[bytes], array: Array) -> None:
 
 
 def write_gzipped(file: IO[bytes], start: bytes, array: Array) -> None:
-    """`start` and then the voxels, as one gzip stream."""
-    threads = cores() if array.nbytes > 4 * _CHUNK_BYTES else 0
+    """`start` and then the voxels, as one gzip stream without a name or a date."""
+    threads = cores() if array.nbytes > 4 * _CHUNK_BYTES else 1
     with igzip_threaded.open(file, "wb", compresslevel=1, threads=threads) as stream:
         stream.write(start)
         write_voxels(stream, array)

@@ -2,7 +2,7 @@
 
 import logging
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
 from functools import partial
 from math import nan
@@ -12,8 +12,8 @@ from finevox.datasets import Case, find_masks
 from finevox.errors import InputError
 from finevox.files import PathLike
 from finevox.io import ReadOptions, read
-from finevox.io.reading import needs_reference
-from finevox.metrics.matching import match_targets
+from finevox.io.probing import needs_reference, structure_values
+from finevox.metrics.matching import match_targets, with_empty_targets
 from finevox.metrics.overlap import Counts
 from finevox.metrics.scores import Score, Scores
 from finevox.metrics.scoring import TOLERANCE_MM, score_masks
@@ -55,6 +55,8 @@ def evaluate(
     options = ReadOptions(series, orientation, tuple(structures))
     pairs = _pairs(predicted, truth, options)
     scan = None if reference is None else read(reference, series=series, orientation=orientation)
+    # A file that lacks a structure which others of its side have holds an empty one.
+    our_names, true_names = (_structure_names(pair[side] for pair in pairs) for side in (1, 2))
     parts = []
     for (name, _, theirs), (found, true) in zip(
         pairs, map_ahead(partial(_read_pair, scan), pairs, 1), strict=True
@@ -64,6 +66,7 @@ def evaluate(
             if ignore_label is None and isinstance(theirs, Case)
             else ignore_label
         )
+        found, true = with_empty_targets(found, our_names), with_empty_targets(true, true_names)
         matches = match_targets(found, true, targets, ignored)
         parts.append(
             score_masks(
@@ -76,6 +79,23 @@ def evaluate(
     if not scores.rows:
         raise InputError("The masks are empty and name no labels, so there is nothing to score.")
     return _with_absent_rows(scores, [name for name, *_ in pairs], parts)
+
+
+def _structure_names(sides: Iterable[object]) -> list[str]:
+    cases = [
+        side
+        for side in sides
+        if isinstance(side, Case) and not (side.targets or side.options.structures)
+    ]
+    files = [case.label for case in cases if case.label] if len(cases) > 1 else []
+    return list(dict.fromkeys(name for file in files for name, _ in structure_values(file)))
+
+
+def _is_one_mask(given: Volume | PathLike, found: dict[str, Volume | Case]) -> bool:
+    """Whether the user named a mask itself, not a folder in which one was found."""
+    return all(
+        isinstance(each, Volume) or each.label == Path(str(given)) for each in found.values()
+    )
 
 
 def _read_pair(scan: Volume | None, pair: Pair) -> tuple[Volume, Volume]:
@@ -106,7 +126,8 @@ def _pairs(
         ours = _as_structures(predicted, ours)
     elif len(theirs) == 1 < len(ours):
         ours = {name: ours[name] for name in theirs}
-    if len(ours) == len(theirs) == 1:
+    is_named = _is_one_mask(predicted, ours) or _is_one_mask(truth, theirs)
+    if len(ours) == len(theirs) == 1 and is_named:
         (name, true), (own_name, found) = *theirs.items(), *ours.items()
         return [(name or own_name or "case", found, true)]
     if unknown := [name or "the mask" for name in ours if name not in theirs]:

@@ -1,9 +1,9 @@
 """Deciding which labels of a predicted mask stand for which of the truth's."""
 
 import logging
-from collections.abc import Sequence
-from dataclasses import dataclass
-from itertools import permutations
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, replace
+from itertools import count, permutations
 
 from finevox.errors import InputError, unknown_name
 from finevox.targets import Target, name_key, parse_targets
@@ -31,19 +31,20 @@ def match_targets(
         matches = [_requested(str(each), predicted, truth) for each in requested]
         parse_targets(Target(match.name, tuple(match.truth)) for match in matches)
         return matches
-    if _is_named(predicted) and _is_named(truth):
-        return _by_name(predicted, truth)
     found = {side: set(label_values(side.array)) - {ignore_label} for side in (predicted, truth)}
     named = predicted if _is_named(predicted) else truth
     if not _is_named(named):
-        values = sorted(found[predicted] | found[truth])
-        return [Match(str(value), frozenset({value}), frozenset({value})) for value in values]
-    other = truth if named is predicted else predicted
-    if stray := found[other] - _named_values(named):
-        raise InputError(
-            f"{other.name}: has no label names, and holds values ({_listed(stray)}) that "
-            f"{named.name} does not name, so the two may number their labels differently. {_HINT}"
-        )
+        in_either = sorted(found[predicted] | found[truth])
+        return [Match(str(value), frozenset({value}), frozenset({value})) for value in in_either]
+    for side, values in found.items():
+        namer = side if _is_named(side) else named
+        if stray := values - _named_values(namer):
+            raise InputError(
+                f"{side.name}: holds values ({_listed(stray)}) that are not among the named labels "
+                f"({_listed(_named_values(namer))}), so its numbering is unclear. {_HINT}"
+            )
+    if _is_named(predicted) and _is_named(truth):
+        return _by_name(predicted, truth, found)
     return [Match(t.name, frozenset(t.values), frozenset(t.values)) for t in named.targets]
 
 
@@ -75,7 +76,7 @@ def _values(labels: str, mask: Volume, other: Volume) -> frozenset[int]:
     return frozenset(Target(labels, tuple(values)).values)
 
 
-def _by_name(predicted: Volume, truth: Volume) -> list[Match]:
+def _by_name(predicted: Volume, truth: Volume, found: dict[Volume, set[int]]) -> list[Match]:
     ours, theirs = (
         {name_key(target.name): target for target in parse_targets(side.targets)}
         for side in (predicted, truth)
@@ -92,7 +93,7 @@ def _by_name(predicted: Volume, truth: Volume) -> list[Match]:
     if not matches:
         raise InputError(f"No target has the same name on both sides: {both}. {_HINT}")
     joins_more = any(
-        narrow < wide and (wide - narrow) & _named_values(side)
+        narrow < wide and (wide - narrow) & found[side]
         for match in matches
         for narrow, wide, side in (
             (match.truth, match.predicted, truth),
@@ -100,7 +101,9 @@ def _by_name(predicted: Volume, truth: Volume) -> list[Match]:
         )
     )
     nests_otherwise = any(
-        (a.predicted < b.predicted) != (a.truth < b.truth) for a, b in permutations(matches, 2)
+        (a.predicted < b.predicted and (a.truth - b.truth) & found[truth])
+        or (a.truth < b.truth and (a.predicted - b.predicted) & found[predicted])
+        for a, b in permutations(matches, 2)
     )
     if joins_more or nests_otherwise:
         raise InputError(f"Targets of one name join different labels: {both}. {_HINT}")
@@ -122,3 +125,14 @@ def _named_values(mask: Volume) -> set[int]:
 
 def _listed(values: set[int]) -> str:
     return ", ".join(map(str, sorted(values)[:8])) + (", ..." if len(values) > 8 else "")
+
+
+def with_empty_targets(mask: Volume, names: Iterable[str]) -> Volume:
+    """`mask`, with a target that has no voxels for each of `names` that it lacks."""
+    own = {name_key(target.name) for target in mask.targets}
+    lacking = {name_key(name): name for name in names if name_key(name) not in own}
+    if not lacking or not mask.targets:
+        return mask
+    unused = count(max(_named_values(mask) | {int(mask.array.max())}) + 1)
+    empty = (Target(name, (next(unused),)) for name in lacking.values())
+    return replace(mask, targets=(*mask.targets, *empty))

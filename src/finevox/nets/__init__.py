@@ -1,6 +1,7 @@
 """The networks: plain torch modules from (batch, inputs, X, Y, Z) to logits of the same size.
 
-Each ends in a convolution named `head`.
+Each ends in a convolution named `head`. Its `half_scale_layer` names the last layer on the way up
+that has the second level's width, which training may supervise too.
 """
 
 from collections.abc import Callable

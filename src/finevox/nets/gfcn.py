@@ -15,6 +15,8 @@ _LEVEL_OF = (0, 0, 0, 1, 1, 2, 2, 3, 3, 3, 2, 2, 2, 1, 1, 0, 0, 0)
 class GFCN(nn.Module):
     """19 convolutions (Eq. 2), 3 average poolings (Eq. 3) and 3 upsamplings (Eq. 4)."""
 
+    half_scale_layer = "convolutions.14"
+
     def __init__(self, layout: Layout, *, grouped: bool = True) -> None:
         super().__init__()
         self.strides = layout.strides

@@ -14,6 +14,8 @@ LEVELS = len(_CONVOLUTIONS) + 1
 class SegNet(nn.Module):
     """Max pooling after each stage, and a mirrored decoder that unpools by the stored indices."""
 
+    half_scale_layer = "decoder.2"
+
     def __init__(self, layout: Layout) -> None:
         super().__init__()
         self.strides = layout.strides

@@ -14,6 +14,8 @@ class UNet(nn.Module):
     Skips are added, not concatenated, which halves the memory traffic on the way up.
     """
 
+    half_scale_layer = "decoder.1"
+
     def __init__(
         self,
         layout: Layout,

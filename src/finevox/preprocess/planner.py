@@ -34,8 +34,10 @@ class Choices(Record):
         patch: In voxels; 0 spans the typical scan along that axis.
         coarsen: Whether voxels may be coarser than the scans' own.
         width: The channels of the network's finest level.
+        cubic: Convolve and pool along all axes alike, however thick the slices.
         full_depth: Blocks on a U-Net's finest level even in short runs.
-        equalise_window_hu: Clip to this range and equalise the histogram (the first paper).
+        window_hu: The range to which CT is clipped.
+        equalise: Equalise each CT's histogram within the window (the first paper).
         crf_voxels: The CRF layer's theta alpha and theta gamma, in voxels of the finest axis.
         crf_grey_levels: Its theta beta.
     """
@@ -45,12 +47,14 @@ class Choices(Record):
     patch: tuple[NonNegativeInt, NonNegativeInt, NonNegativeInt] | None = None
     batch: PositiveInt | None = None
     width: Annotated[int, Field(ge=2, le=_MAX_WIDTH)] | None = None
+    cubic: bool = False
     full_depth: bool = False
-    equalise_window_hu: tuple[float, float] | None = None
+    window_hu: tuple[float, float] | None = None
+    equalise: bool = False
     crf_voxels: tuple[PositiveFloat, PositiveFloat] = (8.0, 2.0)
     crf_grey_levels: PositiveFloat = 20.0
 
-    @field_validator("equalise_window_hu")
+    @field_validator("window_hu")
     @classmethod
     def _ascends(cls, window: tuple[float, float] | None) -> tuple[float, float] | None:
         if window and window[0] >= window[1]:
@@ -96,7 +100,9 @@ def make_plan(
     if architecture.planar:
         # Slices lie across the thickest axis, or are axial where none stands out.
         axes[np.argmax(spacing_mm * (1, 1, 1.2))] = False
-    kernels, strides = _pooling(wanted, spacing_mm, architecture.levels, axes)
+    kernels, strides = _pooling(
+        wanted, np.ones(3) if choices.cubic else spacing_mm, architecture.levels, axes
+    )
     levels = range(len(kernels))
     # Blocks on the finest level cost as much as all the others, and pay only in long runs.
     full_depth = choices.full_depth or work > 1e10 or not strides
@@ -115,7 +121,7 @@ def make_plan(
     )
     return Plan(
         spacing_mm=tuple(spacing_mm.round(4).tolist()),
-        normalisation=_normalisation(cases, choices.equalise_window_hu),
+        normalisation=fit_normalisation(cases, choices),
         crop=crop,
         patch=tuple(patch.astype(int).tolist()),
         batch=choices.batch or int(np.clip(step_voxels // prod(patch), 2, 16)),
@@ -195,16 +201,12 @@ def _pooling(
         size, spacing = size / stride, spacing * stride
 
 
-def _normalisation(
-    cases: Sequence[Fingerprint], equalise_window_hu: tuple[float, float] | None
-) -> tuple[Normalisation, ...]:
+def fit_normalisation(cases: Sequence[Fingerprint], choices: Choices) -> tuple[Normalisation, ...]:
     samples = np.concatenate([case.intensities for case in cases], axis=1)
     is_ct = np.mean([case.is_ct for case in cases]) > 0.5
-    if equalise_window_hu:
-        if not is_ct:
-            raise InputError("The recipe sets a window in HU, but the scans are not CT.")
-        return (Normalisation(method="equalise", window=equalise_window_hu),) * len(samples)
     if not is_ct:
+        if choices.window_hu or choices.equalise:
+            raise InputError("The recipe sets a window in HU, but the scans are not CT.")
         return (Normalisation(method="standardise"),) * len(samples)
     rules = []
     for values in samples:
@@ -212,6 +214,10 @@ def _normalisation(
         # Labels of nearly one value, as from a threshold, must still show against their background.
         margin = max(100 - (high - low), 0) / 2
         mean, std = round(values.mean(), 1), round(max(values.std(), 10), 1)
-        window = (low - margin, high + margin)
-        rules.append(Normalisation(method="fixed", window=window, mean=mean, std=std))
+        window = choices.window_hu or (low - margin, high + margin)
+        rules.append(
+            Normalisation(method="equalise", window=window)
+            if choices.equalise
+            else Normalisation(method="fixed", window=window, mean=mean, std=std)
+        )
     return tuple(rules)

@@ -68,8 +68,8 @@ class Cache:
             shapes, voxels = index["shapes"], index["voxels"]
             darkest = torch.from_numpy(index["darkest"]).to(device)
             anchors = np.split(index["anchors"], np.cumsum(index["anchor_rows"])[:-1])
-        images = torch.from_numpy(np.memmap(folder / "images", np.float16, mode="c"))
-        classes = torch.from_numpy(np.memmap(folder / "classes", np.uint8, mode="c"))
+        images = torch.from_numpy(np.memmap(folder / "images", np.float16, mode="r+"))
+        classes = torch.from_numpy(np.memmap(folder / "classes", np.uint8, mode="r+"))
         if device.type == "cuda" and 4 * images.nbytes < torch.cuda.mem_get_info(device)[0]:
             images, classes = images.to(device), classes.to(device)
         self.cases = [

@@ -35,22 +35,22 @@ class FoldState(BaseModel):
 
 
 def save_checkpoint(
-    path: Path, member: nn.Module, optimisers: Sequence[Optimizer], state: FoldState
+    path: Path, learner: nn.Module, optimisers: Sequence[Optimizer], state: FoldState
 ) -> None:
-    tensors = {f"weights/{name}": tensor for name, tensor in member.state_dict().items()}
+    tensors = {f"weights/{name}": tensor for name, tensor in learner.state_dict().items()}
     for number, optimiser in enumerate(optimisers):
         for index, values in optimiser.state_dict()["state"].items():
             tensors |= {f"{number}/{index}/{k}": v for k, v in values.items() if v is not None}
     write_tensors(path, tensors, state)
 
 
-def load_checkpoint(path: Path, member: nn.Module, optimisers: Sequence[Optimizer]) -> FoldState:
+def load_checkpoint(path: Path, learner: nn.Module, optimisers: Sequence[Optimizer]) -> FoldState:
     tensors, text = read_tensors(path, "checkpoint")
     parts: dict[str, dict[str, Tensor]] = defaultdict(dict)
     for name, tensor in tensors.items():
         owner, _, key = name.rpartition("/")
         parts[owner][key] = tensor
-    member.load_state_dict(parts["weights"])
+    learner.load_state_dict(parts["weights"])
     for number, optimiser in enumerate(optimisers):
         parameters = [each for group in optimiser.param_groups for each in group["params"]]
         state = {

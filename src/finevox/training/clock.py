@@ -4,9 +4,9 @@ import re
 import time
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from math import inf
+from math import ceil, inf
 
-from finevox.errors import InputError
+from finevox.errors import InputError, TrainingError
 
 _SECONDS = {"s": 1, "m": 60, "h": 3600, "d": 86400}
 _UNITS = r"(s)(?:ec(?:ond)?s?)?|(m)(?:in(?:ute)?s?)?|(h)(?:(?:ou)?rs?)?|(d)(?:ays?)?"
@@ -31,6 +31,13 @@ def format_duration(seconds: float) -> str:
     minutes, rest = divmod(round(seconds), 60)
     parts = zip((*divmod(minutes, 60), rest), "hms", strict=True)
     return "".join(f"{number}{unit}" for number, unit in parts if number) or "0s"
+
+
+def too_little_time(overhead: float) -> TrainingError:
+    return TrainingError(
+        f"Preparation and validation take about {format_duration(ceil(overhead))}, which leaves "
+        f"too little time to train. Give --time {format_duration(max(3 * overhead, 30))} or more."
+    )
 
 
 @dataclass

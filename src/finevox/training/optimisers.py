@@ -50,8 +50,9 @@ def orthogonalised(matrices: Tensor) -> Tensor:
     return matrices
 
 
-def make_optimisers(member: nn.Module, settings: Optimiser) -> list[torch.optim.Optimizer]:
-    parameters, head = list(member.parameters()), member.get_parameter("network.head.weight")
+def make_optimisers(learner: nn.Module, settings: Optimiser) -> list[torch.optim.Optimizer]:
+    parameters = list(learner.parameters())
+    head = learner.get_parameter("member.network.head.weight")
     kernels = [each for each in parameters if each.ndim == 5]
     optimisers: list[torch.optim.Optimizer] = []
     if settings.method == "muon":

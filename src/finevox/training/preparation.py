@@ -14,7 +14,7 @@ from finevox.datasets import Case, Dataset
 from finevox.datasets.checks import Survey, survey
 from finevox.datasets.splits import Split, choose_split
 from finevox.devices import memory_bytes, voxels_per_second
-from finevox.errors import InputError, TrainingError
+from finevox.errors import InputError
 from finevox.geometry import Array
 from finevox.inference.fitting import Anatomy
 from finevox.inference.info import ModelInfo
@@ -25,11 +25,11 @@ from finevox.parallel import map_ahead
 from finevox.preprocess.coding import IGNORED, Coding
 from finevox.preprocess.fingerprint import Fingerprint, fingerprint, sided_axes
 from finevox.preprocess.frame import Frame
-from finevox.preprocess.plan import Plan
-from finevox.preprocess.planner import make_plan, work_of_steps
+from finevox.preprocess.plan import Normalisation, Plan
+from finevox.preprocess.planner import Choices, fit_normalisation, make_plan, work_of_steps
 from finevox.targets import Target
 from finevox.training.cache import write_cache
-from finevox.training.clock import Clock, OnProgress, Progress, format_duration
+from finevox.training.clock import Clock, OnProgress, Progress, format_duration, too_little_time
 from finevox.training.run_folder import Request, RunFolder, Setup
 from finevox.volume import Volume
 
@@ -80,7 +80,7 @@ def prepare(
         )
     info = ModelInfo(
         plan=plan,
-        channel_names=_channel_names(dataset, plan, start_from),
+        channel_names=_channel_names(found, start_from),
         modality=found.modality or ("CT" if plan.normalisation[0].window else None),
         targets=coding.targets,
         label_names=_written_names(coding, found.label_names),
@@ -145,16 +145,19 @@ def _examine(
         spent = clock.elapsed - before
         needed = before + _PREPARATION_PER_CHECK * spent * total / done
         if needed > clock.budget and (done == total or (done >= 4 and spent > 1)):
-            raise TrainingError(
-                f"Preparing and validating {total} cases takes about "
-                f"{format_duration(ceil(needed))}, which leaves no time to train in. "
-                f"Give --time {format_duration(max(3 * needed, 30))} or more."
-            )
+            raise too_little_time(needed)
 
     found = survey(dataset, visit=visit, on_progress=watch)
     if found.errors:
         listed = "\n".join(f"  {problem}" for problem in found.errors)
         raise InputError(f"{dataset.root}: cannot be trained on as it is.\n{listed}")
+    # A rare label must survive resampling too, so the planner needs some cases that have it.
+    for value in found.label_values:
+        holding = [name for name in first if value in prints[name].voxels]
+        if not set(holding) & set(with_labels):
+            with_labels += tuple(holding[:3])
+            for case in (case for case in dataset.cases if case.name in holding[:3]):
+                visit(case, scan := case.read_image(), case.read_label(scan))
     for problem in found.problems:
         log.warning("%s", problem)
     return found, prints
@@ -199,8 +202,9 @@ def _written_names(coding: Coding, names: dict[int, str]) -> dict[int, str]:
     return written
 
 
-def _channel_names(dataset: Dataset, plan: Plan, start_from: ModelInfo | None) -> tuple[str, ...]:
-    names = dataset.channel_names or tuple(f"{index:04}" for index in range(plan.layout.inputs))
+def _channel_names(found: Survey, start_from: ModelInfo | None) -> tuple[str, ...]:
+    names = found.dataset.channel_names or next(iter(found.facts.values())).channel_names
+    names = names or tuple(f"{index:04}" for index in range(found.channels))
     if start_from and {*map(channel_key, names)} == {*map(channel_key, start_from.channel_names)}:
         return start_from.channel_names
     return names
@@ -210,16 +214,28 @@ def _inherited_plan(
     start_from: ModelInfo, found: Survey, training: Sequence[Fingerprint], coding: Coding
 ) -> Plan:
     plan, channels = start_from.plan, len(training[0].intensities)
-    modalities = {found.modality, start_from.modality} - {None}
-    if channels != plan.layout.inputs or len(modalities) > 1:
+    is_ct = np.mean([case.is_ct for case in training]) > 0.5
+    if channels != plan.layout.inputs or is_ct != bool(plan.normalisation[0].window):
         raise InputError(
-            f"{found.dataset.root}: has {channels} channel(s) of {found.modality or 'any kind'}, "
-            f"and the model to start from takes {', '.join(start_from.channel_names)}."
+            f"{found.dataset.root}: has {channels} channel(s) and is {'' if is_ct else 'not '}CT, "
+            f"and the model to start from takes {start_from.modality or 'other'} scans with "
+            f"{', '.join(start_from.channel_names)}."
         )
     return plan.model_copy(
         update={
+            "normalisation": tuple(
+                map(_widened, plan.normalisation, fit_normalisation(training, Choices()))
+            ),
             "layout": replace(plan.layout, outputs=coding.outputs),
             "sided_axes": sided_axes(training, coding.targets),
             "crop": plan.crop and all(case.labels_in_content for case in training),
         }
     )
+
+
+def _widened(rule: Normalisation, own: Normalisation) -> Normalisation:
+    """A CT window that would clip the new labels' typical value grows to hold them."""
+    if rule.window and own.window and not rule.window[0] < own.mean < rule.window[1]:
+        window = min(rule.window[0], own.window[0]), max(rule.window[1], own.window[1])
+        return rule.model_copy(update={"window": window})
+    return rule

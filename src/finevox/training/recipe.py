@@ -44,11 +44,13 @@ class Loss(Record):
         alpha: "ramp" lets it rise from 0 to 1 over the run.
         beta: The weight of the background in the cross-entropy.
         balance: At first, classes weigh their rarity to this power in the cross-entropy.
+        deep_supervision: The weight of the same loss on the features at half the resolution.
     """
 
     alpha: Share | Literal["ramp"] = 0.5
     beta: NonNegativeFloat = 1.0
     balance: Share = 0.3
+    deep_supervision: NonNegativeFloat = 0.5
 
 
 class Augmentation(Record):
@@ -59,6 +61,10 @@ class Augmentation(Record):
         warp: The share of patches that are rotated and scaled.
         elastic_mm: The spread of the smooth displacement that warped patches also get.
         intensity: The spread of each channel's random gain and offset, in standard deviations.
+        less_contrast: The share of CT patches whose enhancement is faded.
+        thick_slices: The share that are blurred as by slices of up to 8 mm.
+        cut_off: The share in which the scan ends early, at the head's or the feet's side.
+        decoys: The share that are replaced by an unlabelled synthetic shape.
     """
 
     foreground: Share = 0.67
@@ -69,12 +75,17 @@ class Augmentation(Record):
     elastic_mm: NonNegativeFloat = 0.0
     intensity: NonNegativeFloat = 0.1
     noise: NonNegativeFloat = 0.0
+    less_contrast: Share = 0.0
+    thick_slices: Share = 0.0
+    cut_off: Share = 0.0
+    decoys: Share = 0.0
 
 
 class Recipe(Record):
     """
     Attributes:
         steps: How long to train when neither a time nor a number of steps is asked for.
+        coarse_start: The first share of the run, in which patches are shrunk to save time.
         refine: Whether to fit a CRF and clean-up on the validation cases.
         tta: Whether validation and test cases are scored with test-time augmentation.
     """
@@ -82,6 +93,7 @@ class Recipe(Record):
     arch: str = "secdc"
     steps: PositiveInt | None = None
     initialisation: Literal["uniform", "gaussian"] = "uniform"
+    coarse_start: Decay = 0.3
     refine: bool = True
     tta: bool = False
     plan: Choices = Choices()

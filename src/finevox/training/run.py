@@ -13,11 +13,12 @@ from finevox.files import write_text
 from finevox.inference.info import Provenance, Refinement, Summary
 from finevox.inference.model import Model
 from finevox.inference.sliding import windows
+from finevox.inference.tta import standard_views
 from finevox.metrics import Scores
 from finevox.metrics.scores import csv_text
 from finevox.preprocess.coding import Coding
 from finevox.training.cache import Cache
-from finevox.training.clock import Clock, OnProgress, Progress
+from finevox.training.clock import Clock, OnProgress, Progress, too_little_time
 from finevox.training.initial import initial_member
 from finevox.training.losses import Objective
 from finevox.training.run_folder import RunFolder, Setup
@@ -27,7 +28,7 @@ from finevox.training.validation import Validation
 log = logging.getLogger(__name__)
 # Of the budget: for fitting the refinement, and for saving and exiting.
 _FITTING_SHARE, _MAX_FITTING_SECONDS, _CLOSING_SECONDS = 0.04, 600, 0.5
-_TTA_VIEWS = 8
+_MIN_TRAINING_SHARE = 0.1
 
 
 @dataclass
@@ -64,7 +65,7 @@ class Run:
         if self.start_from:
             rate = recipe.optimiser.learning_rate * recipe.optimiser.fine_tuning
             optimiser = recipe.optimiser.model_copy(update={"learning_rate": rate})
-            recipe = recipe.model_copy(update={"optimiser": optimiser})
+            recipe = recipe.model_copy(update={"optimiser": optimiser, "coarse_start": 0})
         cached = dict(zip(self.setup.cached, cache.cases, strict=True))
         training = [cached[name] for name in names.train]
         voxels = np.sum([case.class_voxels for case in training], axis=0)
@@ -110,6 +111,11 @@ class Run:
             stage = f"Training fold {fold + 1} of {len(folds)}" if len(folds) > 1 else "Training"
             self.on_progress(Progress(stage, state.progress, loss, dice, max(left, 0)))
 
+        if state.progress < 1 and clock.budget < inf:
+            trainer.validation_dice(batches=2)
+            training = seconds_left() * len(folds)
+            if fold == state.step == 0 and training < _MIN_TRAINING_SHARE * clock.budget:
+                raise too_little_time(clock.budget - training)
         trainer.run(Schedule(setup.request.steps, seconds_left), report)
 
     def _window_voxels(self, cache: Cache) -> float:
@@ -121,7 +127,8 @@ class Run:
         }
         total = sum(counts[name] for fold in split.folds for name in fold.val)
         total += len(split.test) * len(split.folds) * sum(counts.values()) // len(counts)
-        return total * prod(patch) * (_TTA_VIEWS if self.setup.request.recipe.tta else 1)
+        views = standard_views(patch, self.setup.info.plan.spacing_mm, self.setup.info.mirror_axes)
+        return total * prod(patch) * (1.2 * len(views) if self.setup.request.recipe.tta else 1)
 
     def _validated(self, trainers: list[Trainer]) -> Model:
         split, info, request = self.setup.split, self.setup.info, self.setup.request
@@ -134,9 +141,13 @@ class Run:
         ]
         if held_out:
             validation = Validation(held_out, tta=request.recipe.tta, on_progress=self.on_progress)
+            began = self.clock.elapsed
             scores = validation.scores(refinement, "Validating")
+            testing = (self.clock.elapsed - began) / len(held_out) * len(split.test) * len(members)
             if request.recipe.refine and (
-                refinement := validation.fit(self.setup.anatomy, self.clock)
+                refinement := validation.fit(
+                    self.setup.anatomy, self.clock.left - testing, len(split.test)
+                )
             ):
                 summaries["unrefined"] = _summary(scores)
                 scores = validation.scores(refinement, "Validating the refinement")

@@ -125,20 +125,22 @@ class RunFolder:
 
 
 def dataset_digest(dataset: Dataset) -> str:
-    """Follows the cases' names and both ends of their files, so a moved dataset is the same one."""
+    """Follows the cases' names, their labels and both ends of their images, not their place."""
     digest = hashlib.sha256(repr((dataset.channel_names, dataset.targets)).encode())
-    paths = [dataset.root if dataset.root.suffix == ".zip" else dataset.splits_path]
+    paths = [(dataset.root if dataset.root.suffix == ".zip" else dataset.splits_path, False)]
     for case in dataset.cases:
         digest.update(f"{case.name} {case.patient} {case.options}".encode())
-        paths += case.paths
-    for path in paths:
-        for file in sorted(path.rglob("*")) if path.is_dir() else [path]:
-            if file.is_file():
-                size = file.stat().st_size
-                with file.open("rb") as stream:
-                    digest.update(b"%d" % size + stream.read(4096))
-                    stream.seek(max(size - 4096, 0))
-                    digest.update(stream.read())
+        paths += [(path, False) for path in case.images]
+        if case.label:
+            data_files = (case.label.with_suffix(each) for each in (".raw", ".zraw", ".raw.gz"))
+            paths += [(path, True) for path in (case.label, *data_files)]
+    for path, is_label in paths:
+        for file in filter(Path.is_file, sorted(path.rglob("*")) if path.is_dir() else [path]):
+            size = file.stat().st_size
+            with file.open("rb") as stream:
+                digest.update(b"%d" % size + stream.read(size if is_label else 4096))
+                stream.seek(max(size - 4096, 0))
+                digest.update(stream.read())
     return f"{len(dataset.cases)} cases, {digest.hexdigest()[:12]}"
 
 

@@ -11,6 +11,7 @@ from torch.nn import functional
 
 from finevox.geometry import Array
 from finevox.preprocess.plan import Plan
+from finevox.training.appearance import vary_intensity, vary_protocol
 from finevox.training.cache import CachedCase
 from finevox.training.recipe import Augmentation
 
@@ -49,9 +50,12 @@ class Sampler:
     def batch(self, *seed: int) -> tuple[Tensor, Tensor]:
         """Images (batch, channels, X, Y, Z) and their classes (batch, X, Y, Z)."""
         random = np.random.default_rng(seed)
-        patches = [self.cut(self.draw(random)) for _ in range(self.plan.batch)]
+        patches = [
+            vary_protocol(*self.cut(self.draw(random)), self.plan, self.settings, random)
+            for _ in range(self.plan.batch)
+        ]
         images, classes = (torch.stack(part) for part in zip(*patches, strict=True))
-        return self._vary_intensity(images, random).movedim(-1, 1), classes
+        return vary_intensity(images, self.settings, random).movedim(-1, 1), classes
 
     def draw(self, random: np.random.Generator) -> Cut:
         case = self.cases[int(random.integers(len(self.cases)))]
@@ -117,16 +121,6 @@ class Sampler:
         classes = torch.zeros(tuple(size), dtype=torch.uint8, device=self.device)
         image[place], classes[place] = case.image[inside], case.classes[inside]
         return image, classes
-
-    def _vary_intensity(self, images: Tensor, random: np.random.Generator) -> Tensor:
-        shape = (2, len(images), 1, 1, 1, images.shape[-1])
-        gain, offset = torch.tensor(random.normal(0, self.settings.intensity, shape)).to(images)
-        images = torch.addcmul(offset, images, gain.exp())
-        if self.settings.noise:
-            generator = torch.Generator(self.device).manual_seed(int(random.integers(1 << 62)))
-            noise = torch.randn(images.shape, generator=generator, device=self.device)
-            images.add_(noise, alpha=random.uniform(0, self.settings.noise))
-        return images
 
 
 def _sample(values: Tensor, grid: Tensor, mode: str) -> Tensor:

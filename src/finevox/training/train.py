@@ -48,6 +48,7 @@ def train(
     ignore_label: int | None = None,
     sparse: bool = False,
     start_from: PathLike | None = None,
+    series: str | None = None,
     orientation: str | None = None,
     seed: int = 0,
     device: str = "auto",
@@ -65,7 +66,7 @@ def train(
         fold: The fold to train (0 by default), or "all" to train on every case.
         cv: Train this many folds, and predict with their ensemble.
         test: The share of patients to keep back from training and tuning.
-        structures: As in `open_dataset`, and `orientation` likewise.
+        structures: As in `open_dataset`, and `series` and `orientation` likewise.
         ignore_label: The value of voxels that nobody labelled.
         sparse: Slices without any label count as unlabelled.
         start_from: A model to fine-tune. Its plan is kept, and new targets get a new head.
@@ -79,7 +80,9 @@ def train(
     chosen = choose_device(device)
     keep_freed_memory()
     if not isinstance(dataset, Dataset):
-        dataset = open_dataset(dataset, structures=structures, orientation=orientation)
+        dataset = open_dataset(
+            dataset, structures=structures, series=series, orientation=orientation
+        )
     dataset = _labelled_as_asked(dataset, targets, ignore_label, sparse)
     origin = load_model(start_from, device="cpu") if start_from else None
     if origin and arch not in (None, origin.info.plan.arch):

@@ -1,10 +1,12 @@
 """The training loop for one fold."""
 
 import time
+from collections import deque
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from math import inf, isfinite, prod
 from pathlib import Path
+from statistics import fmean
 
 import numpy as np
 import torch
@@ -16,6 +18,8 @@ from finevox.preprocess.coding import IGNORED
 from finevox.training.cache import CachedCase
 from finevox.training.checkpoint import FoldState, LogRow, load_checkpoint, save_checkpoint
 from finevox.training.clock import Clock
+from finevox.training.interrupts import deferred_interrupts
+from finevox.training.learner import Learner
 from finevox.training.losses import Objective
 from finevox.training.optimisers import learning_rate, make_optimisers
 from finevox.training.recipe import Augmentation, Recipe
@@ -23,6 +27,7 @@ from finevox.training.sampling import Sampler
 
 _CHECKS = 10
 _CHECK_BATCHES = 6
+_STEPS_TO_LEARN_IN = 2000
 _PLAIN = Augmentation(foreground=1, mirror=(), warp=0, intensity=0)
 _NORM_MOMENTUM = 0.04
 _SAVE_SECONDS = (20, 300)
@@ -51,61 +56,81 @@ class Trainer:
         checkpoint: Path,
         clock: Clock,
     ) -> None:
-        self.member, self.objective, self.settings = member, objective, recipe.optimiser
+        self.member, self.settings = member, recipe.optimiser
+        self.learner = Learner(member, objective, recipe.coarse_start)
         self.seed, self.checkpoint, self.clock = seed, checkpoint, clock
         device = next(member.parameters()).device
         self.sampler = Sampler(training, member.plan, recipe.augmentation, device)
         self.validation = Sampler(validation or training, member.plan, _PLAIN, device)
         self.has_validation = bool(validation)
-        self.optimisers = make_optimisers(member, recipe.optimiser)
+        self.optimisers = make_optimisers(self.learner, recipe.optimiser)
         self.norms = [each for each in member.modules() if isinstance(each, nn.BatchNorm3d)]
         self.state = FoldState()
         if checkpoint.exists():
-            self.state = load_checkpoint(checkpoint, member, self.optimisers)
+            self.state = load_checkpoint(checkpoint, self.learner, self.optimisers)
             clock.earlier = max(clock.earlier, self.state.elapsed)
         self.seconds_per_voxel = inf
+        self.unread_losses: list[Tensor] = []
+        self.losses: deque[float] = deque(maxlen=20)
 
     def run(self, schedule: Schedule, on_report: Callable[[float, float | None], None]) -> None:
         """Train to the end of the schedule. `on_report` gets the loss and the validation Dice."""
         state, dice = self.state, None
-        if state.progress < 1:
-            self._validation_dice(batches=2)
-        losses: list[Tensor] = []
-        recent: list[float] = []
         reported = saved = time.monotonic()
-        while state.progress < 1:
-            started, checks_before = time.monotonic(), int(state.progress * _CHECKS)
-            losses.append(self.step())
-            state.step += 1
-            took = time.monotonic() - started
-            state.training_seconds += took
-            if schedule.steps:
-                state.progress = state.step / schedule.steps
-            else:
-                # What is left of the schedule is spread over what is left of the time.
-                left = schedule.seconds_left()
-                state.progress = 1 - (1 - state.progress) * max(left, 0) / (abs(left) + took)
-            is_check = int(state.progress * _CHECKS) > checks_before
-            is_save = time.monotonic() - saved > np.clip(self.clock.elapsed / 100, *_SAVE_SECONDS)
-            if is_check or is_save or time.monotonic() - reported > _REPORT_SECONDS:
-                recent += self._finite(losses)
-                loss = float(np.mean(recent[-20:]))
+        with deferred_interrupts() as interrupt:
+            while state.progress < 1:
+                started, checks_before = time.monotonic(), int(state.progress * _CHECKS)
+                self.unread_losses.append(self.step())
+                state.step += 1
+                # Reading the loss waits for a GPU, so it comes before the step is timed.
+                is_report = time.monotonic() - reported > _REPORT_SECONDS
+                if is_report:
+                    self._recent_loss()
+                self._advance(schedule, time.monotonic() - started)
+                is_check = int(state.progress * _CHECKS) > checks_before
                 if is_check:
-                    dice = self._validation_dice(_CHECK_BATCHES) if self.has_validation else None
-                    row = LogRow(
-                        step=state.step, seconds=self.clock.elapsed, loss=loss, validation_dice=dice
-                    )
-                    state.log.append(row)
-                    recent = recent[-20:]
-                if is_save or state.progress >= 1:
+                    dice = self._check()
+                if is_check or is_report:
+                    on_report(self._recent_loss(), dice)
+                    reported = time.monotonic()
+                is_due = time.monotonic() - saved > np.clip(
+                    self.clock.elapsed / 100, *_SAVE_SECONDS
+                )
+                if is_due or state.progress >= 1 or interrupt.is_set():
                     self.save()
                     saved = time.monotonic()
-                on_report(loss, dice)
-                reported = time.monotonic()
+                if interrupt.is_set():
+                    raise KeyboardInterrupt
+
+    def _advance(self, schedule: Schedule, took: float) -> None:
+        state = self.state
+        state.training_seconds += took
+        if schedule.steps:
+            state.progress = state.step / schedule.steps
+        else:
+            # What is left of the schedule is spread over what is left of the time.
+            left = schedule.seconds_left()
+            state.progress = 1 - (1 - state.progress) * left / (left + took) if left > 0 else 1
+
+    def _check(self) -> float | None:
+        state, loss = self.state, self._recent_loss()
+        dice = self.validation_dice(_CHECK_BATCHES) if self.has_validation else None
+        state.log.append(
+            LogRow(step=state.step, seconds=self.clock.elapsed, loss=loss, validation_dice=dice)
+        )
+        recent = [row.validation_dice for row in state.log[-3:]]
+        is_stuck = len(recent) == 3 and all(each is not None and each < 0.005 for each in recent)
+        if is_stuck and state.step >= _STEPS_TO_LEARN_IN and state.progress < 1:
+            raise TrainingError(
+                f"{self.checkpoint.parent}: the validation Dice is still 0 after {state.step:,} "
+                "steps. Check that the labels overlay their scans, or lower the learning rate."
+            )
+        return dice
 
     def save(self) -> None:
+        self._recent_loss()  # Weights that have turned NaN must not replace good ones.
         self.state.elapsed = self.clock.elapsed
-        save_checkpoint(self.checkpoint, self.member, self.optimisers, self.state)
+        save_checkpoint(self.checkpoint, self.learner, self.optimisers, self.state)
 
     def step(self) -> Tensor:
         step, progress = self.state.step, self.state.progress
@@ -113,7 +138,7 @@ class Trainer:
             norm.training = step < 50 or progress < 1 - self.settings.freeze_norms
             norm.momentum = max(_NORM_MOMENTUM, 3 / (step + 3))
         images, classes = self.sampler.batch(*self.seed, step)
-        loss = self.objective(self.member(images), classes, progress)
+        loss = self.learner(images, classes, progress)
         loss.backward()
         for optimiser in self.optimisers:
             for group in optimiser.param_groups:
@@ -122,18 +147,19 @@ class Trainer:
             optimiser.zero_grad()
         return loss.detach()
 
-    def _finite(self, losses: list[Tensor]) -> list[float]:
-        values = torch.stack(losses).tolist()
-        losses.clear()
+    def _recent_loss(self) -> float:
+        values = torch.stack(self.unread_losses).tolist() if self.unread_losses else []
+        self.unread_losses.clear()
+        self.losses.extend(values)
         if not all(map(isfinite, values)):
             raise TrainingError(
                 f"{self.checkpoint.parent}: the loss turned NaN by step {self.state.step}. "
                 f"Lower the recipe's learning_rate (now {self.settings.learning_rate:g})."
             )
-        return values
+        return fmean(self.losses)
 
     @torch.no_grad()
-    def _validation_dice(self, batches: int) -> float | None:
+    def validation_dice(self, batches: int) -> float | None:
         """Pooled over fixed patches, which is quick. It also times the network, for the budget."""
         coding = self.member.coding
         for norm in self.norms:

@@ -1,11 +1,12 @@
 """Scoring a trained model on whole scans, and fitting its refinement on them."""
 
+import logging
 import time
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 from finevox.datasets import Case
-from finevox.inference.fitting import Anatomy, Example, fit_refinement
+from finevox.inference.fitting import MIN_CASES, Anatomy, Example, fit_refinement
 from finevox.inference.info import Refinement
 from finevox.inference.model import Model
 from finevox.inference.prediction import Prediction
@@ -13,9 +14,10 @@ from finevox.metrics import Scores
 from finevox.metrics.matching import Match
 from finevox.metrics.scoring import score_masks
 from finevox.parallel import map_ahead
-from finevox.training.clock import Clock, OnProgress, Progress
+from finevox.training.clock import OnProgress, Progress
 from finevox.volume import Volume
 
+log = logging.getLogger(__name__)
 # The refinement is fitted on as many cases as fit in this.
 _KEPT_BYTES = 1 << 30
 
@@ -61,7 +63,9 @@ class Validation:
         for case, model, scan, truth in map_ahead(_read, self.cases[len(parts) :], ahead=1):
             started = time.monotonic()
             answer = _Answer(case, model, scan, truth, model.predict(scan, tta=self.tta))
-            if len(self.kept) == len(parts) and self._kept_bytes < _KEPT_BYTES:
+            if len(self.kept) == len(parts) and (
+                len(parts) < MIN_CASES or self._kept_bytes < _KEPT_BYTES
+            ):
                 self.kept.append(answer)
                 started = time.monotonic()
             parts.append(answer.scores(refinement))
@@ -69,15 +73,23 @@ class Validation:
             self.on_progress(Progress(stage, len(parts) / len(self.cases)))
         return Scores.joined(parts)
 
-    def fit(self, anatomy: Mapping[str, Anatomy], clock: Clock) -> Refinement:
-        """Fit in the time that scoring again, and the clean-up's own trials, will leave."""
+    def fit(self, anatomy: Mapping[str, Anatomy], seconds: float, test_cases: int) -> Refinement:
+        """Fit within `seconds`, which must also cover scoring again and the clean-up's trials."""
         self.on_progress(Progress("Fitting a CRF and clean-up", 0))
-        seconds = clock.left - 2 * self.rescoring_seconds
-        if seconds < 0:
+        seconds -= 2 * self.rescoring_seconds
+        if seconds < 0 or len(self.kept) < MIN_CASES:
+            lack = "time" if seconds < 0 else "validation cases"
+            log.info("No CRF or clean-up was tried, for lack of %s.", lack)
             return Refinement()
         blur_mm = min(self.cases[0][1].info.plan.spacing_mm)
         examples = [answer.example() for answer in self.kept]
-        return fit_refinement(examples, anatomy, blur_mm=blur_mm, seconds=seconds)
+        scored = len(self.cases) + test_cases
+        refinement = fit_refinement(
+            examples, anatomy, blur_mm=blur_mm, seconds=seconds, scored=scored
+        )
+        if not refinement:
+            log.info("No CRF or clean-up that there was time to try gave a clear gain.")
+        return refinement
 
     @property
     def _kept_bytes(self) -> int:

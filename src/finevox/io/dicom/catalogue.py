@@ -11,10 +11,10 @@ from pydicom.uid import CTImageStorage, MRImageStorage
 from finevox.errors import InputError
 from finevox.io.dicom.instances import Frame, Instance, faults_named, frames_of
 from finevox.io.dicom.stack import SAME_PLACE_MM, depths_mm, normal
+from finevox.io.names import LABEL_MODALITIES
 from finevox.io.tree import Node
 from finevox.parallel import map_ahead
 
-LABEL_MODALITIES = ("SEG", "RTSTRUCT")
 # What may tell apart the volumes of one series: (functional group, attribute).
 _VOLUME_KEYS = (
     ("MRImageFrameTypeSequence", "FrameType"),
@@ -141,13 +141,19 @@ def _parallel_groups(frames: Iterable[Frame], *, by_uid: bool) -> list[list[Fram
 
 
 def _volumes(frames: list[Frame]) -> list[list[Frame]]:
-    """Split echoes, phases and the like, which share positions."""
-    for where in _VOLUME_KEYS:
-        if len(frames) < 2 or np.diff(np.sort(depths_mm(frames))).min() >= SAME_PLACE_MM:
-            break
+    """Split echoes, phases and the like, which share positions or cover the same range."""
+    if len(frames) < 2:
+        return [frames]
+    repeats = np.diff(np.sort(depths_mm(frames))).min() < SAME_PLACE_MM
+    # MR takes odd and even slices of one volume in separate acquisitions. CT does not.
+    is_ct = frames[0].instance.text("Modality") == "CT"
+    for where in _VOLUME_KEYS if repeats else _VOLUME_KEYS[-1:] * is_ct:
         parts: dict[str, list[Frame]] = {}
         for frame in frames:
-            parts.setdefault(str(frame.value(*where)), []).append(frame)
+            key = str(frame.value(*where)) if where[0] else frame.instance.text(where[1])
+            parts.setdefault(key, []).append(frame)
         if len(parts) > 1 and min(map(len, parts.values())) > 1:
-            return [volume for _, part in sorted(parts.items()) for volume in _volumes(part)]
+            spans = sum(np.ptp(depths_mm(part)) for part in parts.values())
+            if repeats or spans > 1.3 * np.ptp(depths_mm(frames)):
+                return [volume for _, part in sorted(parts.items()) for volume in _volumes(part)]
     return [frames]

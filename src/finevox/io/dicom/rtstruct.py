@@ -29,7 +29,13 @@ def read(instance: Instance, reference: Volume, options: ReadOptions) -> Volume:
         drawn = {int(item.ReferencedROINumber): item for item in instance.header.ROIContourSequence}
         outlines = {number: _outlines(item) for number, item in drawn.items()}
         stack = Stack.behind(reference, _axes([each for own in outlines.values() for each in own]))
-        stack.require_source_of(instance, _referenced_uids(instance.header), reference.name)
+        placed = (
+            stack.slice_at(stack.to_voxels(points)[:, 2])
+            for own in outlines.values()
+            for points in own
+        )
+        used = {index for index in placed if index is not None}
+        stack.require_source_of(instance, _referenced_uids(instance.header), used, reference.name)
 
         def inside(name: str, number: int) -> Array:
             polygons = defaultdict(list)

@@ -25,13 +25,13 @@ def read(instance: Instance, reference: Volume | None, options: ReadOptions) -> 
         raise InputError(f"{path}: has no frames with a position in the patient.")
     axes = np.transpose([*frames[0].steps, normal(frames[0])])
     stack = Stack.behind(reference, axes) if reference else _own_stack(frames, path)
-    sequence = header.get("ReferencedSeriesSequence") or ()
-    uids = {str(each.value) for item in sequence for each in item.iterall() if each.VR == "UI"}
-    stack.require_source_of(
-        instance, uids | {instance.text("FrameOfReferenceUID")}, reference and reference.name
-    )
-    pixels = cache(instance.read_pixels)
     places = [_place(frame, stack, path, reference) for frame in frames]
+    if reference:
+        sequence = header.get("ReferencedSeriesSequence") or ()
+        uids = {str(each.value) for item in sequence for each in item.iterall() if each.VR == "UI"}
+        uids.add(instance.text("FrameOfReferenceUID"))
+        stack.require_source_of(instance, uids, {index for index, *_ in places}, reference.name)
+    pixels = cache(instance.read_pixels)
 
     def inside(number: int) -> Array:
         slices = np.zeros((len(stack.positions), *stack.grid.shape[1::-1]), bool)

@@ -84,15 +84,20 @@ class Stack:
     def is_even(self) -> bool:
         return len(self.positions) == self.grid.shape[2] and not (self.positions % 1).any()
 
-    def require_source_of(self, labels: Instance, uids: set[str], name: object) -> None:
-        """Raise if labels that refer to `uids` were drawn on another scan.
+    def require_source_of(
+        self, labels: Instance, uids: set[str], drawn: set[int], name: object
+    ) -> None:
+        """Raise if labels that refer to `uids`, and lie on the slices `drawn`, are another scan's.
 
         Two patients' slices often lie at the same positions, so geometry alone could not tell.
         """
-        keywords = ("FrameOfReferenceUID", "SeriesInstanceUID", "SOPInstanceUID")
-        own = {frame.instance.text(keyword) for frame in self.frames for keyword in keywords}
-        is_known = self.frames and self.frames[0].instance.text("FrameOfReferenceUID") and any(uids)
-        if is_known and not any(own & uids):
+        keywords = ("SeriesInstanceUID", "SOPInstanceUID")
+        if any(uids & {frame.instance.text(each) for frame in self.frames for each in keywords}):
+            return
+        space = self.frames[0].instance.text("FrameOfReferenceUID") if self.frames else ""
+        # Labels from a thicker series of the same scan would come out striped.
+        is_striped = len(drawn) > 2 and np.diff(sorted(drawn)).min() > 1
+        if is_striped or (space and any(uids) and space not in uids):
             raise InputError(
                 f"{labels.node.path}: refers to images that are not in {name}. "
                 "Name the series that it was drawn on with --reference."
