@@ -11,6 +11,7 @@ from finevox.preprocess.frame import Frame
 from finevox.training.cache import Cache, write_cache
 from finevox.training.clock import Clock
 from finevox.training.losses import Objective
+from finevox.training.team import Team
 from finevox.training.trainer import Trainer
 from measuring import LIVER_TARGETS, best_times, parser
 
@@ -20,7 +21,9 @@ def main() -> None:
     dataset, cpu = finevox.open_dataset(arguments.data / "liver"), torch.device("cpu")
     # The plan that `--time 10m` gives on two cores.
     choices = {"patch": [48, 48, 48], "batch": 2, "spacing_mm": [3.9] * 3}
-    recipe = finevox.Recipe.model_validate({"arch": "gfcn", "refine": False, "plan": choices})
+    recipe = finevox.Recipe.model_validate(
+        {"arch": "gfcn", "refine": False, "coarse_start": 0, "plan": choices}
+    )
     with TemporaryDirectory() as name:
         folder = arguments.work / name
         model = finevox.train(
@@ -30,7 +33,7 @@ def main() -> None:
         frame, labels = Frame.of(scan, plan), dataset.cases[0].read_label(scan).array
         write_cache(folder, [(frame.image(scan, plan), frame.classes(coding.encode(labels)))])
         cases = Cache(folder, cpu).cases
-        objective = Objective(recipe.loss, coding, cases[0].class_voxels, cpu)
+        objective = Objective(recipe.loss, coding, cases[0].class_voxels, Team(cpu))
         trainer = partial(
             Trainer, recipe=recipe, seed=(0,), checkpoint=folder / "none", clock=Clock()
         )

@@ -1,4 +1,4 @@
-"""What the benchmarks share. Memory is read from /proc, so they run on Linux."""
+"""What the benchmarks share. Memory is read from /proc and GNU time, so they run on Linux."""
 
 import argparse
 import os
@@ -8,9 +8,11 @@ import sys
 import time
 from collections.abc import Callable
 from pathlib import Path
+from tempfile import NamedTemporaryFile
 from typing import TypeVar
 
 T = TypeVar("T")
+FINEVOX = [sys.executable, "-m", "finevox"]
 LIVER_TARGETS = ["liver=1,2", "tumour=2"]
 
 
@@ -42,14 +44,17 @@ def with_cost(function: Callable[[], T]) -> tuple[T, float, float]:
 
 def command(*arguments: object) -> tuple[float, float]:
     """Run finevox, and give the whole command's seconds and peak memory in GB."""
-    started = time.perf_counter()
-    process = subprocess.Popen(
-        [sys.executable, "-m", "finevox", *map(str, arguments)], stdout=sys.stderr
-    )
-    _, status, usage = os.wait4(process.pid, 0)
-    if status:
-        sys.exit(f"finevox {arguments[0]} failed")
-    return time.perf_counter() - started, usage.ru_maxrss * 1024 / 1e9
+    return program(*FINEVOX, *arguments)
+
+
+def program(*words: object, environment: dict[str, str] | None = None) -> tuple[float, float]:
+    """Seconds, and the peak memory in GB of the largest process."""
+    with NamedTemporaryFile("r") as memory:
+        # GNU time is small. A child of ours would start with our own peak as its own.
+        timed = ["/usr/bin/time", "-f", "%M", "-o", memory.name, *map(str, words)]
+        started = time.perf_counter()
+        subprocess.run(timed, stdout=sys.stderr, env=os.environ | (environment or {}), check=True)
+        return time.perf_counter() - started, int(memory.read()) * 1024 / 1e9
 
 
 def _status_gb(key: str) -> float:

@@ -4,6 +4,7 @@ import json
 from itertools import permutations
 
 import numpy as np
+import torch
 from hypothesis import strategies as st
 from scipy.spatial.transform import Rotation
 
@@ -36,6 +37,10 @@ def affines(draw, shear=True):
     affine[:3, :3] = rotation @ axes @ tilt * random.uniform(0.5, 4, 3)
     affine[:3, 3] = random.uniform(-300, 300, 3)
     return affine
+
+
+def weights_of(model):
+    return torch.cat([each.flatten().float() for each in model.weights.values()])
 
 
 def world_points(volume, where):

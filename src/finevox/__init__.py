@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 # Names load on first use, so that `finevox --help` and `finevox.read` never wait for torch.
 _HOMES = {
+    "CohortError": "inference.cohort",
     "Dataset": "datasets",
     "DenseCRF": "crf",
     "FinevoxError": "errors",
@@ -13,13 +14,15 @@ _HOMES = {
     "OutputError": "errors",
     "Recipe": "training.recipe",
     "Scores": "metrics",
+    "Segmented": "inference.jobs",
     "Target": "targets",
     "TrainingError": "errors",
     "Volume": "volume",
     "compare": "experiments.comparison",
     "convert": "io",
     "demo": "experiments.demo",
-    "evaluate": "metrics",
+    "evaluate": "evaluation",
+    "export": "inference.onnx_export",
     "inspect": "inspection",
     "load_model": "inference.model",
     "load_recipe": "training.recipe",
@@ -27,6 +30,7 @@ _HOMES = {
     "predict": "inference.cohort",
     "read": "io",
     "refine": "inference.refine",
+    "report": "reports.case",
     "train": "training.train",
     "tune_crf": "inference.refine",
     "write": "io",
@@ -41,11 +45,15 @@ if TYPE_CHECKING:
     from finevox.errors import InputError as InputError
     from finevox.errors import OutputError as OutputError
     from finevox.errors import TrainingError as TrainingError
+    from finevox.evaluation import evaluate as evaluate
     from finevox.experiments.comparison import compare as compare
     from finevox.experiments.demo import demo as demo
+    from finevox.inference.cohort import CohortError as CohortError
     from finevox.inference.cohort import predict as predict
+    from finevox.inference.jobs import Segmented as Segmented
     from finevox.inference.model import Model as Model
     from finevox.inference.model import load_model as load_model
+    from finevox.inference.onnx_export import export as export
     from finevox.inference.refine import refine as refine
     from finevox.inference.refine import tune_crf as tune_crf
     from finevox.inspection import inspect as inspect
@@ -53,7 +61,7 @@ if TYPE_CHECKING:
     from finevox.io import read as read
     from finevox.io import write as write
     from finevox.metrics import Scores as Scores
-    from finevox.metrics import evaluate as evaluate
+    from finevox.reports.case import report as report
     from finevox.targets import Target as Target
     from finevox.training.recipe import Recipe as Recipe
     from finevox.training.recipe import load_recipe as load_recipe

@@ -26,6 +26,16 @@ def atomic_path(path: Path) -> Iterator[Path]:
             partial.unlink()
 
 
+def remove_partials(paths: Iterable[Path]) -> None:
+    """Remove what a killed process left half written on its way to any of `paths`."""
+    wanted = set(paths)
+    for folder in {path.parent for path in wanted}:
+        for partial in folder.glob(".partial-????????-*"):
+            if folder / partial.name.split("-", 2)[2] in wanted:
+                with suppress(OSError):
+                    partial.unlink()
+
+
 def read_text(path: Path) -> str:
     try:
         return path.read_text(encoding="utf-8-sig")

@@ -1,5 +1,6 @@
 """Voxel grids in the world, and the exact operations on them: flips, transposes and crops."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 from itertools import permutations, product
 from typing import Any
@@ -26,6 +27,10 @@ class Grid:
     @property
     def spacing_mm(self) -> tuple[float, ...]:
         return tuple(np.linalg.norm(self.affine[:3, :3], axis=0).tolist())
+
+    @property
+    def box(self) -> Box:
+        return tuple(slice(0, length) for length in self.shape)
 
     @property
     def voxel_mm3(self) -> float:
@@ -106,6 +111,13 @@ def bounding_box(mask: Array, margin: int = 0) -> Box | None:
         start, stop = int(filled[0]) - margin, int(filled[-1]) + 1 + margin
         box[axis] = slice(max(start, 0), min(stop, mask.shape[axis]))
     return tuple(box)
+
+
+def joint_box(boxes: Iterable[Box | None]) -> Box | None:
+    """The smallest box around all that are given, or None if there are none."""
+    spans = zip(*filter(None, boxes), strict=True)
+    box = tuple(slice(min(p.start for p in each), max(p.stop for p in each)) for each in spans)
+    return box or None
 
 
 def check_affine(affine: Array, name: str) -> None:

@@ -12,8 +12,10 @@ from finevox.datasets.checks import survey
 from finevox.datasets.layouts import find_dataset
 from finevox.files import PathLike
 from finevox.geometry import Reorientation
+from finevox.inference.locating import is_model, model_path
 from finevox.io import ReadOptions, is_volume_file, read
-from finevox.volume import Volume, holds, label_values
+from finevox.targets import with_unnamed
+from finevox.volume import Volume, label_counts, label_values
 
 _MAX_LABELS = 128
 
@@ -31,13 +33,13 @@ def inspect(
 
     A dataset's "problems" lists all that is wrong with it. The options are those of `read`.
     """
-    path = Path(path)
-    if path.suffix == ".safetensors" or (path / "run.json").is_file():
-        from finevox.inference.model_file import model_path, read_model_file
+    if is_model(path):
+        from finevox.inference.model_file import read_model_file
 
         tensors, info = read_model_file(model_path(path))
         weights = sum(tensor.numel() for tensor in tensors.values())
-        return {"kind": "model", "weights": weights, **info.model_dump(mode="json")}
+        return {"kind": "model", "card": {}, "weights": weights, **info.model_dump(mode="json")}
+    path = Path(path)
     options = ReadOptions(series, orientation, tuple(structures))
     if dataset := None if is_volume_file(path) else find_dataset(path, options):
         return _dataset_facts(dataset, on_progress)
@@ -71,17 +73,16 @@ def _volume_facts(volume: Volume) -> dict[str, Any]:
     }
     is_countable = volume.channels == 1 and array.dtype.kind in "iub" and not volume.modality
     if is_countable and (volume.targets or len(label_values(array[::4, ::4, ::2])) <= _MAX_LABELS):
-        names = {value: str(value) for value in label_values(array)}
-        targets = {t.name: t.values for t in volume.targets} or {n: (v,) for v, n in names.items()}
-        counts = {name: int(np.count_nonzero(holds(array, own))) for name, own in targets.items()}
+        counts = label_counts(array)
+        ml = volume.volumes_ml()
         facts["kind"] = "mask"
         facts["structures"] = {
-            name: {
-                "values": list(targets[name]),
-                "voxels": n,
-                "ml": round(n * volume.grid.voxel_mm3 / 1000, 3),
+            target.name: {
+                "values": list(target.values),
+                "voxels": sum(counts[value] for value in target.values),
+                "ml": round(ml[target.name], 3),
             }
-            for name, n in counts.items()
+            for target in with_unnamed(volume.targets, counts)
         }
     return facts
 

@@ -24,6 +24,8 @@ def parse_record(text: str, kind: type[T], name: str) -> T:
         return TypeAdapter(kind).validate_json(text)
     except ValidationError as error:
         raise InputError(f"{name}: {describe_invalid(error)}.") from error
+    except InputError as error:
+        raise InputError(f"{name}: {error}") from error
 
 
 def read_record(path: Path, kind: type[T]) -> T:

@@ -20,6 +20,8 @@ class Target:
             raise InputError(
                 f"Target '{self}' needs a name and label values other than 0, the background."
             )
+        if max(map(abs, self.values)) >= 1 << 63:
+            raise InputError(f"Target '{self.name}' has a label value that no file can hold.")
 
     def __str__(self) -> str:
         return f"{self.name}={','.join(map(str, self.values))}"
@@ -61,6 +63,13 @@ def targets_of_labels(label_names: Mapping[int, str]) -> tuple[Target, ...]:
         if value != 0:
             values.setdefault(name, []).append(value)
     return tuple(Target(name, tuple(each)) for name, each in values.items())
+
+
+def with_unnamed(targets: Iterable[Target], values: Iterable[int]) -> list[Target]:
+    """`targets`, then one for each of `values` that none of them covers."""
+    named = list(targets)
+    covered = {0, *(value for target in named for value in target.values)}
+    return named + [Target(str(value), (value,)) for value in sorted(set(values) - covered)]
 
 
 def name_key(name: str) -> str:

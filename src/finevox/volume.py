@@ -1,5 +1,6 @@
 """`Volume`: voxels, their place in the world, and what is known about them."""
 
+from collections import Counter
 from collections.abc import Iterable, Mapping
 from dataclasses import KW_ONLY, dataclass, field, replace
 from pathlib import Path
@@ -8,7 +9,7 @@ import numpy as np
 
 from finevox.errors import InputError
 from finevox.geometry import Array, Grid, Reorientation, check_affine
-from finevox.targets import Target, targets_of_labels
+from finevox.targets import Target, targets_of_labels, with_unnamed
 
 Colour = tuple[int, int, int]
 
@@ -70,6 +71,12 @@ class Volume:
         channels = f", {self.channels} channels" if self.array.ndim == 4 else ""
         return f"Volume({self.grid}{channels}, {self.array.dtype})"
 
+    def _repr_png_(self) -> bytes:
+        """What a notebook shows."""
+        from finevox.reports.pictures import preview
+
+        return preview(self)
+
     @property
     def name(self) -> str:
         """What messages call this volume."""
@@ -91,6 +98,14 @@ class Volume:
     def channel_arrays(self) -> list[Array]:
         """One (X, Y, Z) view for each channel."""
         return [self.array] if self.array.ndim == 3 else list(np.moveaxis(self.array, 3, 0))
+
+    def volumes_ml(self) -> dict[str, float]:
+        """For a mask, the millilitres of each of its structures."""
+        counts = label_counts(self.array)
+        return {
+            target.name: sum(counts[value] for value in target.values) * self.grid.voxel_mm3 / 1000
+            for target in with_unnamed(self.targets, counts)
+        }
 
     def reoriented(self, change: Reorientation) -> "Volume":
         """The same voxels at the same places, on other axes."""
@@ -159,12 +174,21 @@ def label_dtype(lowest: int, highest: int) -> np.dtype[np.integer]:
     return np.dtype(np.int64)
 
 
+def label_counts(array: Array) -> Counter[int]:
+    """The voxels of each value of a label map."""
+    flat, counts = array.ravel(order="K"), Counter[int]()
+    for part in np.array_split(flat, len(flat) // (1 << 22) + 1):
+        # Labels come in long runs, which are far fewer to count than voxels.
+        starts = np.append(0, np.flatnonzero(part[1:] != part[:-1]) + 1)
+        values, which = np.unique(part[starts], return_inverse=True)
+        totals = np.bincount(which, np.diff(starts, append=len(part)))
+        counts.update(dict(zip(map(int, values), map(int, totals), strict=True)))
+    return counts
+
+
 def label_values(array: Array) -> list[int]:
     """The non-zero values of a label map, in ascending order."""
-    flat = array.ravel(order="K")
-    # Labels come in long runs, so the starts of the runs hold every value.
-    starts = np.append(flat[1:][flat[1:] != flat[:-1]], flat[0])
-    return [int(value) for value in np.unique(starts) if value != 0]
+    return sorted(label_counts(array).keys() - {0})
 
 
 def holds(labels: Array, values: Iterable[int]) -> Array:

@@ -1,4 +1,6 @@
 import json
+import os
+import shutil
 import subprocess
 import sys
 
@@ -25,21 +27,55 @@ def test_help_does_not_import_torch():
     )
 
 
-def test_nifti_work_needs_no_other_formats_library_and_opens_no_socket(
-    dataset, tiny_recipe, tmp_path
-):
+def test_nifti_work_needs_no_other_formats_library_or_back_end(dataset, tiny_recipe, tmp_path):
     code = f"""
 import os
-network = ("socket.connect", "socket.getaddrinfo")
-sys.addaudithook(lambda event, _: event in network and os._exit(9))
-sys.modules |= dict.fromkeys(["pydicom", "highdicom", "imagecodecs", "nrrd", "matplotlib", "PIL"])
+absent = "pydicom highdicom imagecodecs nrrd matplotlib openvino onnx tensorboard distributed"
+sys.modules |= dict.fromkeys(absent.split())
 import finevox
 os.chdir({str(tmp_path)!r})
 model = finevox.train({str(dataset)!r}, "run", steps=1, recipe={str(tiny_recipe)!r})
 finevox.predict({str(dataset / "imagesTr")!r}, model, "out")
 """
     modules_after(code)
-    assert len(list((tmp_path / "out").iterdir())) == 10
+    assert len(list((tmp_path / "out").glob("*.nii.gz"))) == 10
+
+
+@pytest.mark.skipif(not shutil.which("strace"), reason="needs strace")
+def test_no_command_opens_a_socket(dataset, tiny_recipe, tmp_path):
+    """strace also sees compiled libraries, and any process that they start."""
+    series = write_series(tmp_path / "ct", blobs(0)[0])
+    commands = [
+        f"train {dataset} -o run --steps 2 --recipe {tiny_recipe}",
+        f"compare {dataset} -o compared --steps 1 --recipe {tiny_recipe} --arch secdc",
+        f"predict {series} -m run -o mask.nii --probabilities --report one.html",
+        f"predict {series} -m liver -o mask.seg.dcm",
+        f"refine {series} mask_probabilities.nii.gz -o refined.nrrd",
+        f"evaluate {dataset}/labelsTr {dataset} --report all.html",
+        f"report {series} mask.nii -o slices.png",
+        f"convert {series} ct.mha",
+        "inspect brain-tumour",
+        "export run -o run.onnx",
+        "recipe",
+        "demo --steps 1",
+    ]
+    code = f"from finevox.cli import main\nfor each in {commands}: main(each.split())"
+    trace = [
+        "strace",
+        "-fqq",
+        "--seccomp-bpf",
+        "-e",
+        "trace=socket",
+        "-e",
+        "signal=none",
+        "-o",
+        "calls",
+    ]
+    # Some libraries keep quiet where they find CI, or an earlier opt-out in the home folder.
+    environment = {"HOME": str(tmp_path), "PATH": os.environ["PATH"], "OMP_NUM_THREADS": "1"}
+    subprocess.run([*trace, sys.executable, "-c", code], cwd=tmp_path, env=environment, check=True)
+    assert (tmp_path / "finevox-demo/report.html").exists()
+    assert "AF_INET" not in (tmp_path / "calls").read_text()
 
 
 def test_train_predict_evaluate_and_inspect(cli, dataset, tiny_recipe, tmp_path):
@@ -50,8 +86,8 @@ def test_train_predict_evaluate_and_inspect(cli, dataset, tiny_recipe, tmp_path)
     )
     assert (status, "Plan: secdc" in messages) == (0, True)
     assert all(word in table for word in ("Validation", "both", "brick", "HD95"))
-    status, paths, _ = cli("predict", dataset / "imagesTr", "-m", run, "-o", masks)
-    assert (status, len(paths.split())) == (0, 10)
+    status, volumes, _ = cli("predict", dataset / "imagesTr", "-m", run, "-o", masks)
+    assert (status, volumes.count("brick")) == (0, 10)
     scores = json.loads(
         cli("evaluate", masks, dataset / "labelsTr", "--json", "--target", "both=5,9")[1]
     )
@@ -84,6 +120,9 @@ def test_convert_and_inspect_a_series(cli, tmp_path):
         ("predict {data}/imagesTr -m {data}/dataset.json -o {tmp}/x", "no finevox model"),
         ("predict {data}/imagesTr -m {run} -o {tmp}/x.nii", "Name a folder"),
         ("predict {data}/imagesTr -m {run} -o {tmp}/x --format dicom-seg", "--reference"),
+        ("predict {data}/imagesTr -m livr -o {tmp}/x", "Did you mean 'liver'"),
+        ("predict {data}/imagesTr -m {run} -o {tmp}/x --report {tmp}/x.png", "end in .html"),
+        ("export {run} -o {tmp}/x.pt", "end in .onnx"),
         ("train {data} -o {tmp}/x --arch secd", "Did you mean 'secdc'"),
         ("train {data} -o {tmp}/x --time 1m --steps 5", "not both"),
         ("train {data} -o {tmp}/x --steps 0", "greater than 0"),
@@ -113,7 +152,8 @@ def test_demo(cli, tmp_path):
     assert status == 0
     assert "synthetic" in messages
     assert "left kidney" in table
-    assert len(list((tmp_path / "predicted").iterdir())) == 4
+    assert len(list((tmp_path / "predicted").glob("*.nii.gz"))) == 4
+    assert str(tmp_path / "report.html") in table.splitlines()[-1]
     assert cli("demo", tmp_path, "--steps", 5)[:2] == (0, table)
 
 

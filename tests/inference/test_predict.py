@@ -13,8 +13,10 @@ from safetensors.torch import load_file, save_file
 import finevox
 from dicom_samples import PATIENT, write_series
 from finevox import InputError, OutputError
+from finevox.inference.chunks import Likeliest, in_chunks
 from finevox.inference.sliding import slide
 from finevox.inference.tta import average_views, standard_views
+from finevox.preprocess.coding import Coding
 from samples import affines, assert_same_in_the_world, blobs, turns
 
 
@@ -64,6 +66,44 @@ def test_a_windows_centre_counts_for_more_than_its_edge():
     assert result[0, 8] < 0.7  # A plain mean of 0.5 and 7.5 would be 4.
 
 
+def test_windows_of_air_are_computed_once_and_change_nothing():
+    image, seen = torch.full((1, 96, 16, 16), -3.0), []
+    image[0, 40:44] = torch.rand(4, 16, 16)
+
+    def network(windows):
+        seen.extend(windows)
+        return 2 * windows
+
+    result = slide(network, image, (16, 16, 16), device=torch.device("cpu"))
+    torch.testing.assert_close(result, 2 * image)
+    assert len(seen) == 3
+
+
+def test_a_scan_in_chunks_gets_the_same_mask(model, monkeypatch):
+    tiled = np.tile(blobs(100)[0].array, (3, 2, 2))
+    scan = finevox.Volume(tiled[::-1], np.diag([-2, 2, 2, 1]))
+    whole = model.segment(scan)
+    monkeypatch.setattr("finevox.inference.model._PROBABILITIES_SHARE", 1e-4)
+    prediction = model.predict(scan)
+    assert isinstance(prediction.coarse, Likeliest)
+    assert finevox.evaluate(model.mask(prediction, scan), whole).mean() > 0.95
+
+
+def test_chunks_keep_each_voxels_likeliest_classes():
+    coding = Coding(tuple(finevox.Target(str(value), (value,)) for value in range(1, 9)))
+    soft = torch.randn(9, 30, 21, 17, generator=torch.Generator().manual_seed(0)).softmax(dim=0)
+    sizes, cpu = [], torch.device("cpu")
+
+    def network(chunk):
+        sizes.append(chunk[0].numel())
+        return chunk
+
+    kept = in_chunks(network, soft, coding, patch=(8, 8, 8), max_voxels=2000, device=cpu)[np.s_[:,]]
+    expected = soft * (soft >= soft.topk(3, dim=0).values[-1])
+    torch.testing.assert_close(kept, expected / expected.sum(dim=0), atol=1e-3, rtol=0)
+    assert max(sizes) <= 2000
+
+
 def test_each_spatial_augmentation_is_undone():
     axes = torch.meshgrid([torch.arange(float(n)) for n in (48, 56, 50)], indexing="ij")
     ramps, inner = torch.stack(axes), np.s_[:, 12:-12, 12:-12, 12:-12]
@@ -90,7 +130,7 @@ def test_a_cohort_of_mixed_formats_goes_on_past_a_bad_scan(model, tmp_path):
     (scans / "bad.nii.gz").write_bytes((scans / "a.nii.gz").read_bytes()[:500])
     with pytest.raises(InputError, match=r"(?s)1 of 4 cases.*bad.nii.gz: is incomplete"):
         finevox.predict(scans, model, scans / "out", probabilities=True)
-    assert len(list((scans / "out").iterdir())) == 6
+    assert len(list((scans / "out").glob("*.nii.gz"))) == 6
     for seed, name in enumerate("abc", start=20):
         assert finevox.evaluate(scans / "out" / f"{name}.nii.gz", blobs(seed)[1]).mean() > 0.85
     assert nib.load(scans / "out/a_probabilities.nii.gz").shape == (24, 22, 18, 3)
@@ -100,7 +140,7 @@ def test_a_cohort_of_mixed_formats_goes_on_past_a_bad_scan(model, tmp_path):
 def test_every_format_comes_from_dicom_and_only_dicom_names_the_patient(model, tmp_path, ending):
     scan, truth = blobs(100)
     series = write_series(tmp_path / "ct", scan)
-    (path,) = finevox.predict(series, model, tmp_path / f"mask{ending}")
+    finevox.predict(series, model, path := tmp_path / f"mask{ending}")
     assert (PATIENT.encode() in path.read_bytes()) == ending.endswith(".dcm")
     scores = finevox.evaluate(path, truth)
     assert scores.targets == ["ball", "brick"]
@@ -126,6 +166,8 @@ def test_no_input_is_overwritten_and_no_result_replaces_another(model, tmp_path)
         ({"modality": "MR"}, "is MR"),
         ({"array": np.full((9, 9, 9), np.nan)}, "NaN"),
         ({"array": np.zeros((9, 9, 9, 2))}, "2 channel"),
+        ({"array": blobs(0)[0].array / 100}, "as after normalising"),
+        ({"array": blobs(0)[0].array + 1024}, "intercept is not applied"),
         ({"affine": np.diag([900, 900, 900, 1])}, "above the limit"),
     ],
 )
@@ -144,6 +186,7 @@ def test_a_file_that_is_no_model_is_named(run, tmp_path):
         "no finevox model": lambda: torch.save(tensors, path),
         "no finevox metadata": lambda: save_file(tensors, path),
         "Upgrade finevox": lambda: save_file(tensors, path, {"finevox": '{"format_version": 99}'}),
+        "checksum": lambda: path.write_bytes(source.read_bytes()[:-4] + b"flip"),
         "do not fit": lambda: save_file({"x": torch.zeros(1)}, path, {"finevox": json.dumps(info)}),
     }
     for cause, write in writers.items():
@@ -157,9 +200,8 @@ def test_only_a_mask_is_replaced_inside_an_input_folder(model, tmp_path):
         finevox.write(blobs(0)[0], tmp_path / f"{name}.nii.gz")
     with pytest.raises(OutputError, match="is an input"):
         finevox.predict(tmp_path, model, tmp_path / "b.nii.gz")
-    assert finevox.predict(tmp_path, model, tmp_path / "out") == finevox.predict(
-        tmp_path, model, tmp_path / "out"
-    )
+    for tta in (False, True):
+        assert len(finevox.predict(tmp_path, model, tmp_path / "out", tta=tta)) == 2
 
 
 def test_drawn_slices_are_kept_by_name(model, tmp_path):
@@ -170,9 +212,8 @@ def test_drawn_slices_are_kept_by_name(model, tmp_path):
         replace(truth, array=drawn, label_names={9: "ball", 5: "brick"}), tmp_path / "x.seg.nrrd"
     )
     finevox.write(scan, tmp_path / "ct.nii")
-    (path,) = finevox.predict(
-        tmp_path / "ct.nii", model, tmp_path / "out.nii", keep=tmp_path / "x.seg.nrrd"
-    )
+    path = tmp_path / "out.nii"
+    finevox.predict(tmp_path / "ct.nii", model, path, keep=tmp_path / "x.seg.nrrd")
     np.testing.assert_array_equal(finevox.read(path).array[..., 9], truth.array[..., 9])
 
 

@@ -9,7 +9,7 @@ from finevox import InputError, Target, Volume
 from finevox.experiments.phantoms import phantom
 from finevox.preprocess.coding import IGNORED, Coding
 from finevox.preprocess.fingerprint import fingerprint, sided_axes
-from finevox.preprocess.intensity import normalise
+from finevox.preprocess.intensity import normalised_slabs
 from finevox.preprocess.plan import Normalisation
 from finevox.preprocess.planner import Choices, make_plan
 from finevox.preprocess.resize import Resizer, resize_classes
@@ -96,7 +96,7 @@ def test_a_lone_labelled_slice_survives_thicker_voxels():
 
 def test_equalising_flattens_the_histogram():
     values = np.random.default_rng(0).normal(100, 60, (40, 40, 40))
-    result = normalise(values, Normalisation(method="equalise", window=(-150, 350)))
+    (result,) = normalised_slabs(values, Normalisation(method="equalise", window=(-150, 350)))
     np.testing.assert_allclose(np.quantile(result, [0.1, 0.5, 0.9]), [0.1, 0.5, 0.9], atol=0.02)
 
 

@@ -15,6 +15,7 @@ from finevox.training.losses import Objective
 from finevox.training.optimisers import orthogonalised
 from finevox.training.recipe import Augmentation, Loss, Recipe
 from finevox.training.sampling import Sampler
+from finevox.training.team import Team
 
 CPU = torch.device("cpu")
 APART = Coding((Target("a", (1,)), Target("b", (2,))))
@@ -22,7 +23,7 @@ NESTED = Coding((Target("a", (1, 2)), Target("b", (2,))))
 
 
 def objective(coding, **settings):
-    return Objective(Loss(balance=0, **settings), coding, np.ones(256), CPU)
+    return Objective(Loss(balance=0, **settings), coding, np.ones(256), Team(CPU))
 
 
 def batch(outputs):

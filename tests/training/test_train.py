@@ -13,7 +13,7 @@ from finevox.nets import ARCHITECTURES
 from finevox.preprocess.coding import Coding
 from finevox.training import clock, trainer
 from finevox.training.run_folder import RunFolder
-from samples import TINY, blobs, brats_case, decathlon
+from samples import TINY, blobs, brats_case, decathlon, weights_of
 
 
 def recipe(base=TINY, **parts):
@@ -21,10 +21,6 @@ def recipe(base=TINY, **parts):
     for key, part in parts.items():
         values[key] = values[key] | part if isinstance(part, dict) else part
     return finevox.Recipe.model_validate(values)
-
-
-def weights(model):
-    return torch.cat([each.flatten().float() for each in model.members[0].state_dict().values()])
 
 
 def test_a_model_learns_and_writes_the_datasets_own_labels(model, run):
@@ -70,10 +66,12 @@ def test_an_interrupted_run_resumes_to_the_same_weights(dataset, tmp_path, monke
 
     with pytest.raises(KeyboardInterrupt):
         finevox.train(dataset, tmp_path / "parts", steps=12, recipe=TINY, on_progress=interrupt)
-    assert not (tmp_path / "parts" / "model.safetensors").exists()
+    stopped = finevox.load_model(tmp_path / "parts")
+    assert (stopped.info.provenance.interrupted, stopped.info.provenance.steps) == (True, 6)
+    assert stopped.segment(blobs(0)[0]).array.shape == (24, 22, 18)
     parts = finevox.train(dataset, tmp_path / "parts", steps=12, recipe=TINY, on_progress=interrupt)
     assert len(seen) == 12
-    assert torch.equal(weights(parts), weights(whole))
+    assert torch.equal(weights_of(parts), weights_of(whole))
 
 
 @pytest.mark.parametrize("folds", [None, 3])
@@ -101,7 +99,9 @@ def test_a_budget_that_preparation_would_use_up_is_refused(dataset, tmp_path):
 
 
 def test_a_finished_run_is_kept_and_a_changed_request_refused(dataset, run, model):
-    assert torch.equal(weights(finevox.train(dataset, run, steps=150, recipe=TINY)), weights(model))
+    assert torch.equal(
+        weights_of(finevox.train(dataset, run, steps=150, recipe=TINY)), weights_of(model)
+    )
     with pytest.raises(TrainingError, match="steps was 150 and is now 10"):
         finevox.train(dataset, run, steps=10, recipe=TINY)
 
@@ -161,7 +161,7 @@ def test_test_cases_do_not_shape_the_model(dataset, tmp_path):
             finevox.write(volume, changed / f"{kind}Tr/{name}.nii.gz")
     second = finevox.train(changed, tmp_path / "b", steps=3, recipe=TINY, test=0.2)
     assert second.info.plan == first.info.plan
-    assert torch.equal(weights(second), weights(first))
+    assert torch.equal(weights_of(second), weights_of(first))
 
 
 def test_nested_regions_of_mixed_brats_folders(tmp_path):
@@ -200,9 +200,8 @@ def test_a_few_labelled_slices_complete_their_volume(tmp_path, ignore_label):
         **options,
     )
     assert finevox.evaluate(model.segment(blobs(7)[0]), blobs(7)[1]).mean() > 0.8
-    path, *_ = finevox.predict(
-        root / "imagesTr", model, tmp_path / "out", keep=root / "labelsTr", **options
-    )
+    finevox.predict(root / "imagesTr", model, tmp_path / "out", keep=root / "labelsTr", **options)
+    path = tmp_path / "out/case_0.nii.gz"
     assert finevox.evaluate(path, blobs(0)[1]).mean() > 0.9
     assert finevox.read(path).array[0, 9, 0] == 9
 

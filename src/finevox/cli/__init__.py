@@ -1,12 +1,25 @@
 """The `finevox` command. Each subcommand imports what it needs when it runs."""
 
 import logging
+import signal
 import sys
 from collections.abc import Sequence
 
 from cyclopts import App, Parameter
 
-from finevox.cli import compare, convert, demo, evaluate, inspect, predict, recipe, refine, train
+from finevox.cli import (
+    compare,
+    convert,
+    demo,
+    evaluate,
+    export,
+    inspect,
+    predict,
+    recipe,
+    refine,
+    report,
+    train,
+)
 from finevox.cli.console import MessageHandler, messages
 from finevox.errors import FinevoxError
 
@@ -18,7 +31,7 @@ app = App(
     result_action="return_value",
 )
 for _place, _module in enumerate(
-    (demo, predict, train, evaluate, refine, compare, inspect, convert, recipe)
+    (demo, predict, train, evaluate, report, refine, compare, inspect, convert, export, recipe)
 ):
     app.command(getattr(_module, _module.__name__.rpartition(".")[2]), sort_key=_place)
 
@@ -28,13 +41,16 @@ def main(arguments: Sequence[str] | None = None) -> None:
     handler = MessageHandler()
     log.addHandler(handler)
     log.setLevel(logging.INFO)
+    # A scheduler's SIGTERM should leave as much behind as Ctrl-C does.
+    previous = signal.signal(signal.SIGTERM, signal.default_int_handler)
     try:
         app(arguments)
     except FinevoxError as error:
         messages.print(f"Error: {error}", style="red")
         sys.exit(1)
     except KeyboardInterrupt:
-        messages.print("Interrupted. The same command resumes a training run.")
+        messages.print("Interrupted. The same command resumes a training run or a cohort.")
         sys.exit(130)
     finally:
         log.removeHandler(handler)
+        signal.signal(signal.SIGTERM, previous)

@@ -1,6 +1,7 @@
 from pathlib import Path
 
 import finevox
+from finevox.cli.console import results
 from finevox.cli.progress import Display
 from finevox.cli.tables import print_summary
 
@@ -9,9 +10,10 @@ def demo(folder: Path = Path("finevox-demo"), /, *, steps: int = 300) -> None:
     """Make synthetic scans, train on them, segment unseen ones and score the masks.
 
     Args:
-        folder: Gets the scans, the run and the masks.
+        folder: Gets the scans, the run, the masks and a report.
         steps: How long to train.
     """
     with Display() as display:
         scores = finevox.demo(folder, steps=steps, on_progress=display.report)
     print_summary("Unseen synthetic phantoms", scores.summary())
+    results.print(f"Open {folder / 'report.html'} in a browser to see one of them.")

@@ -20,6 +20,8 @@ def evaluate(
     tolerance_mm: float = 2.0,
     json: options.Json = False,
     csv: bool = False,
+    report: Path | None = None,
+    images: Path | None = None,
     ignore_label: options.IgnoreLabel = None,
     structures: options.Structures = (),
     reference: options.Reference = None,
@@ -34,6 +36,8 @@ def evaluate(
         targets: What to compare: liver, liver=1,2, or liver=1:6 where the sides' values differ.
         tolerance_mm: How far apart surfaces may be and still agree, for the surface Dice.
         csv: Print a CSV row for each case and target.
+        report: Also write this .html page, with the worst cases first.
+        images: The scans for its pictures, if the truth is no dataset.
     """
     if json and csv:
         raise InputError("Give either --json or --csv, not both.")
@@ -43,6 +47,8 @@ def evaluate(
             truth,
             targets=targets,
             tolerance_mm=tolerance_mm,
+            report=report,
+            images=images,
             ignore_label=ignore_label,
             structures=structures,
             reference=reference,

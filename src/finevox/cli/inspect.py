@@ -1,7 +1,6 @@
 import sys
 from collections.abc import Iterator
 from json import dumps
-from pathlib import Path
 from typing import Any
 
 import finevox
@@ -11,7 +10,7 @@ from finevox.cli.progress import Display
 
 
 def inspect(
-    path: Path,
+    path: str,
     /,
     *,
     json: options.Json = False,
@@ -25,7 +24,7 @@ def inspect(
     The exit status is 1 if a dataset has errors that would stop training.
 
     Args:
-        path: A scan, a mask, a model, a run's folder or a dataset.
+        path: A scan, a mask, a model, a built-in model's name, a run's folder or a dataset.
     """
     with Display("Checking") as display:
         facts = finevox.inspect(

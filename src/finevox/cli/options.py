@@ -6,6 +6,7 @@ from typing import Annotated
 from cyclopts import Parameter
 
 Output = Annotated[Path, Parameter(name=("--output", "-o"))]
+Model = Annotated[str, Parameter(help="liver, brain-tumour, a model file or a run's folder.")]
 Device = Annotated[str, Parameter(help="auto, cpu, cuda or cuda:N.")]
 Series = Annotated[str | None, Parameter(help="The DICOM series to take, where there are several.")]
 Orientation = Annotated[

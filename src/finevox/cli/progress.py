@@ -15,7 +15,9 @@ _LINE_SECONDS = 15
 
 
 class Display:
-    def __init__(self, stage: str = "Starting") -> None:
+    def __init__(self, stage: str = "Starting", *, quiet: bool = False) -> None:
+        self.is_live = messages.is_terminal and not quiet
+        self.is_logged = not messages.is_terminal and not quiet
         self.stage, self.last_line = stage, time.monotonic()
         self.bar = Progress(
             TextColumn("{task.description}", markup=False),
@@ -25,17 +27,17 @@ class Display:
             console=messages,
             transient=True,
             refresh_per_second=4,
-            disable=not messages.is_terminal,
+            disable=not self.is_live,
         )
         self.task = self.bar.add_task(stage, total=1, detail="")
 
     def __enter__(self) -> "Display":
-        if messages.is_terminal:
+        if self.is_live:
             self.bar.start()
         return self
 
     def __exit__(self, kind: object, error: object, traceback: TracebackType | None) -> None:
-        if messages.is_terminal:
+        if self.is_live:
             self.bar.stop()
 
     def count(self, done: int, total: int) -> None:
@@ -46,6 +48,6 @@ class Display:
 
     def _show(self, stage: str, done: float, detail: str) -> None:
         self.bar.update(self.task, description=stage, completed=done, detail=detail)
-        if not messages.is_terminal and time.monotonic() - self.last_line > _LINE_SECONDS:
+        if self.is_logged and time.monotonic() - self.last_line > _LINE_SECONDS:
             messages.print(f"{stage} {done:.0%} {detail}")
             self.last_line = time.monotonic()

@@ -1,3 +1,5 @@
+import logging
+import os
 from pathlib import Path
 from time import monotonic
 from typing import Annotated, Literal
@@ -27,7 +29,7 @@ def train(
     test: options.TestShare = None,
     ignore_label: options.IgnoreLabel = None,
     sparse: bool = False,
-    start_from: Annotated[Path | None, Parameter(name="--from")] = None,
+    start_from: Annotated[str | None, Parameter(name="--from")] = None,
     series: options.Series = None,
     orientation: options.Orientation = None,
     seed: int = 0,
@@ -43,11 +45,14 @@ def train(
         arch: secdc, gfcn, 3d-unet, 2d-unet, cnn, 3d-fcn, 3dfcn-wc, 2d-fcn or segnet.
         fold: The fold to train (0 by default), or all to train on every case.
         sparse: Slices without any label count as unlabelled.
-        start_from: A model to fine-tune, to new labels too.
+        start_from: A model to fine-tune, such as liver or a run, to new labels too.
         seed: Decides the split, the first weights and the patches.
     """
     started = monotonic()
-    with Display() as display:
+    leads = os.environ.get("RANK", "0") == "0" or "MASTER_ADDR" not in os.environ
+    if not leads:
+        logging.getLogger("finevox").setLevel(logging.ERROR)
+    with Display(quiet=not leads) as display:
         model = finevox.train(
             dataset,
             output,
@@ -70,8 +75,12 @@ def train(
             on_progress=display.report,
             started=started,
         )
+    if not leads:
+        return
     provenance = model.info.provenance
-    messages.print(f"Trained for {provenance.steps:,} steps. The model is in {output}.")
+    messages.print(
+        f"Trained for {provenance.steps:,} steps. The model and report.html are in {output}."
+    )
     if provenance.unrefined:
         print_summary("Validation, before the refinement", provenance.unrefined)
         results.print(f"Refinement, fitted on these cases: {model.info.refinement}.\n")

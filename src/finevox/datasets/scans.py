@@ -42,7 +42,8 @@ def find_scans(
         if seen.setdefault(case.name.casefold(), case) is not case:
             raise InputError(
                 f"{seen[case.name.casefold()].images[0]} and {case.images[0]} are both named "
-                f"{case.name}, so one result would replace the other. Give them separately."
+                f"{case.name}, so one result would replace the other. Rename one, or give each an "
+                "output folder of its own."
             )
     return cases
 

@@ -5,10 +5,12 @@ from pathlib import Path
 
 from finevox import io
 from finevox.errors import OutputError
+from finevox.evaluation import evaluate
 from finevox.experiments.phantoms import phantom
 from finevox.files import PathLike, write_text
 from finevox.inference.cohort import predict
-from finevox.metrics import Scores, evaluate
+from finevox.metrics import Scores
+from finevox.reports.case import report
 from finevox.training.clock import OnProgress
 from finevox.training.recipe import Recipe
 from finevox.training.train import train
@@ -24,7 +26,10 @@ def demo(
     steps: int = 300,
     on_progress: OnProgress = lambda progress: None,
 ) -> Scores:
-    """Make phantoms in `folder`, train on some, predict unseen ones, and score those."""
+    """Make phantoms in `folder`, train on some, predict unseen ones, and score those.
+
+    `folder/report.html` shows the first of them.
+    """
     folder = Path(folder)
     notice = folder / "SYNTHETIC.txt"
     if folder.exists() and not notice.exists() and (folder.is_file() or any(folder.iterdir())):
@@ -44,4 +49,12 @@ def demo(
     )
     log.info("Segmenting %d unseen phantoms into %s.", len(_CASES["unseen"]), folder / "predicted")
     predict(folder / "unseen" / "images", model, folder / "predicted")
-    return evaluate(folder / "predicted", folder / "unseen" / "labels")
+    name, unseen = f"phantom_{_CASES['unseen'][0]:03}.nii.gz", folder / "unseen"
+    report(
+        unseen / "images" / name,
+        folder / "predicted" / name,
+        folder / "report.html",
+        truth=unseen / "labels" / name,
+        title="An unseen synthetic phantom",
+    )
+    return evaluate(folder / "predicted", unseen / "labels")

@@ -1,22 +1,38 @@
 """`predict`: from paths of scans to files of masks."""
 
+import logging
 import os
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from importlib.metadata import version
+from importlib.util import find_spec
 from pathlib import Path
 
 from finevox import io
 from finevox.datasets import Case, find_scans
 from finevox.datasets.masks import PROBABILITIES_SUFFIX
 from finevox.errors import InputError, OutputError
-from finevox.files import PathLike, refuse_overwriting
-from finevox.inference.completion import completed, find_drawn
-from finevox.inference.model import Model, load_model
+from finevox.files import PathLike, refuse_overwriting, remove_partials
+from finevox.inference import receipts
+from finevox.inference.completion import find_drawn
+from finevox.inference.jobs import Job, Segmented, run_jobs
+from finevox.inference.model import Backend, Model, load_model
 from finevox.io import ReadOptions
 from finevox.io.names import ending
 from finevox.io.probing import structure_values
-from finevox.io.writing import ENDING_OF_FORMAT, check_writable, known_format, output_format
-from finevox.parallel import map_ahead
-from finevox.volume import Volume
+from finevox.io.writing import ENDING_OF_FORMAT, known_format, output_format
+from finevox.reports.pages import report_kind
+
+log = logging.getLogger(__name__)
+
+
+class CohortError(InputError):
+    """Some cases got no mask. `results` has every case, each with its `error` if it has one."""
+
+    def __init__(self, results: list[Segmented]) -> None:
+        causes = [f"  {each.error}" for each in results if each.error]
+        heading = f"{len(causes)} of {len(results)} cases got no mask:"
+        super().__init__("\n".join([heading, *causes]) if len(results) > 1 else causes[0].strip())
+        self.results = results
 
 
 def predict(
@@ -25,6 +41,7 @@ def predict(
     output: PathLike,
     *,
     probabilities: bool = False,
+    report: PathLike | None = None,
     tta: bool = False,
     keep: PathLike | None = None,
     ignore_label: int | None = None,
@@ -33,62 +50,109 @@ def predict(
     series: str | None = None,
     orientation: str | None = None,
     device: str = "auto",
+    backend: Backend = "auto",
+    scheduler: str | None = None,
+    workers: int | None = None,
     on_progress: Callable[[int, int], None] | None = None,
-) -> list[Path]:
-    """Segment scans, write their masks, and return the masks' paths.
+) -> list[Segmented]:
+    """Segment scans, write their masks, and return each mask's path and volumes.
 
-    A scan that cannot be used does not stop the others; the error at the end lists each.
+    A scan that cannot be used does not stop the others; a `CohortError` at the end lists each.
 
     Args:
         inputs: Files, DICOM folders or zips, case folders, or folders of any of those.
-        output: A file for one case, or a folder that gets `<case>.nii.gz`.
+        output: A file for one case, or a folder that gets `<case>.nii.gz` and `volumes.csv`.
+            There, masks that were made from the same input and model are kept.
         probabilities: Also write `<mask>_probabilities.nii.gz`.
+        report: Also write this page: a viewer for one case, and an overview for several.
         tta: Average over test-time augmentations.
         keep: Sparse labels to complete, as a file or a folder by case name. Their labelled voxels
             stay: those that are not `ignore_label` or, without one, the slices that are not empty.
         format: As in `write`, and `reference` likewise.
         series: As in `read`, and `orientation` likewise.
+        scheduler: The address of a Dask cluster to do the work.
+        workers: Instead, start a cluster of this many processes on this machine.
     """
+    is_spread = _is_spread(scheduler, workers)
     if not isinstance(model, Model):
-        model = load_model(model, device=device)
+        model = load_model(model, device="cpu" if is_spread else device, backend=backend)
     paths = [Path(inputs)] if isinstance(inputs, str | os.PathLike) else [Path(p) for p in inputs]
-    options = ReadOptions(series=series, orientation=orientation)
-    cases = find_scans(paths, model.info.channel_names, options, skip=Path(output))
-    targets = _output_paths(cases, Path(output), format)
-    format = output_format(targets[0], format)
-    series_scan = None if reference is None else io.read(reference, series=series)
-    extras = [t.with_name(f"{io.case_name(t)}{PROBABILITIES_SUFFIX}.nii.gz") for t in targets]
+    output, options = Path(output), ReadOptions(series=series, orientation=orientation)
+    cases = find_scans(paths, model.info.channel_names, options, skip=output)
+    if report:
+        report_kind(Path(report), is_cohort=len(cases) > 1)
+    masks = _output_paths(cases, output, format)
     drawn = find_drawn(Path(keep), cases, options, ignore_label) if keep else {}
-    refuse_overwriting(
-        [*targets, *(extras if probabilities else ())],
-        (p for case in (*cases, *drawn.values()) for p in case.paths),
-    )
-    _refuse_replacing_scans(targets, paths)
-    failures = []
-    scans = map_ahead(_read, cases, ahead=1)
-    for done, (scan, target, extra) in enumerate(zip(scans, targets, extras, strict=True), start=1):
-        try:
-            if isinstance(scan, InputError):
-                raise scan
-            check_writable(scan, target, format, series_scan)
-            prediction = model.predict(scan, tta=tta)
-            mask = model.mask(prediction, scan)
-            if labels := drawn.get(cases[done - 1].name):
-                mask = completed(mask, labels, scan)
-            io.write(mask, target, format=format, reference=series_scan)
-            if probabilities:
-                io.write(model.probabilities_of(prediction, scan), extra)
-        except InputError as error:
-            if len(cases) == 1:
-                raise
-            failures.append(f"  {error}")
-        if on_progress:
-            on_progress(done, len(cases))
-    if failures:
-        raise InputError(
-            "\n".join([f"{len(failures)} of {len(cases)} cases got no mask:", *failures])
+    is_folder = masks != [output]
+    maker = f"{version('finevox')} {model.digest}" if is_folder else None
+    jobs = [
+        Job(
+            case,
+            mask,
+            output_format(mask, format),
+            probabilities=_probabilities_path(mask) if probabilities else None,
+            drawn=drawn.get(case.name),
+            reference=None if reference is None else Path(reference),
+            tta=tta,
+            maker=maker,
         )
-    return targets
+        for case, mask in zip(cases, masks, strict=True)
+    ]
+    written = [*masks, *(job.probabilities for job in jobs if job.probabilities)]
+    written += [output / receipts.VOLUMES_NAME] if is_folder else []
+    refuse_overwriting(written, [*paths, *(p for c in (*cases, *drawn.values()) for p in c.paths)])
+    _refuse_replacing_scans(masks, paths)
+    remove_partials([*written, *map(receipts.path_of, masks)])
+    if is_spread:
+        from finevox.inference.cluster import run_on_cluster
+
+        coming = run_on_cluster(jobs, model, device=device, scheduler=scheduler, workers=workers)
+    else:
+        coming = run_jobs(jobs, model)
+    results = _collected(coming, cases, on_progress)
+    if is_folder:
+        receipts.write_volumes(output)
+    errors = [each.error for each in results if each.error]
+    if report and (made := [each for each in results if not each.error]):
+        from finevox.reports.predicted import report_predictions
+
+        mask_of, volumes_ml = {e.case: e.path for e in made}, {e.case: e.volumes_ml for e in made}
+        report_predictions(Path(report), cases, mask_of, volumes_ml, errors)
+    if errors:
+        raise CohortError(results)
+    return results
+
+
+def _is_spread(scheduler: str | None, workers: int | None) -> bool:
+    if scheduler and workers is not None:
+        raise InputError("Give either --scheduler or --workers, not both.")
+    if workers is not None and workers < 1:
+        raise InputError(f"--workers is {workers}, expected 1 or more.")
+    if (scheduler or workers) and not find_spec("distributed"):
+        raise InputError('A cluster needs Dask. Install it with: pip install "dask[distributed]"')
+    return bool(scheduler or workers)
+
+
+def _collected(
+    coming: Iterator[Segmented],
+    cases: Sequence[Case],
+    on_progress: Callable[[int, int], None] | None,
+) -> list[Segmented]:
+    results = {}
+    for result in coming:
+        results[result.case] = result
+        if result.volumes_ml and not any(result.volumes_ml.values()):
+            sought = " or ".join(result.volumes_ml) if len(result.volumes_ml) < 4 else "structure"
+            log.warning("%s: no %s was found, so its mask is empty.", result.case, sought)
+        if on_progress:
+            on_progress(len(results), len(cases))
+    if reused := sum(result.reused for result in results.values()):
+        log.info("Kept %d mask(s) that were made from the same input and model.", reused)
+    return [results[case.name] for case in cases]
+
+
+def _probabilities_path(mask: Path) -> Path:
+    return mask.with_name(f"{io.case_name(mask)}{PROBABILITIES_SUFFIX}.nii.gz")
 
 
 def _refuse_replacing_scans(outputs: Sequence[Path], inputs: Sequence[Path]) -> None:
@@ -103,13 +167,6 @@ def _refuse_replacing_scans(outputs: Sequence[Path], inputs: Sequence[Path]) -> 
                 raise OutputError(
                     f"{output}: is an input and would be overwritten. Write elsewhere."
                 )
-
-
-def _read(case: Case) -> Volume | InputError:
-    try:
-        return case.read_image()
-    except InputError as error:
-        return error
 
 
 def _output_paths(cases: Sequence[Case], output: Path, format: str | None) -> list[Path]:

@@ -1,8 +1,8 @@
 """Everything in a model file apart from its weights."""
 
-from typing import Any, Literal
+from typing import Annotated, Any, Literal
 
-from pydantic import NonNegativeFloat, model_validator
+from pydantic import Field, NonNegativeFloat, model_validator
 
 from finevox.preprocess.coding import Coding
 from finevox.preprocess.plan import CRFWidths, Plan
@@ -32,11 +32,11 @@ class CleanUp(Record):
     min_ml: NonNegativeFloat = 0.0
 
     def __str__(self) -> str:
-        return (
-            "keep the largest piece"
-            if self.keep_largest
-            else f"drop pieces under {self.min_ml:g} ml"
-        )
+        rules = {
+            "keep the largest piece": self.keep_largest,
+            f"drop pieces under {self.min_ml:g} ml": self.min_ml,
+        }
+        return ", and ".join(rule for rule, applies in rules.items() if applies)
 
 
 class Refinement(Record):
@@ -60,6 +60,7 @@ class Provenance(Record):
     """How the model came about. It names no case and no path.
 
     Attributes:
+        interrupted: Whether training was stopped before the end of its schedule.
         validation: Mean scores for each target.
         unrefined: The same before the refinement, if there is one.
         test: The same on cases that nothing was tuned on, if any were kept back.
@@ -73,6 +74,7 @@ class Provenance(Record):
     training_cases: int = 0
     steps: int = 0
     training_seconds: float = 0.0
+    interrupted: bool = False
     validation: Summary = {}
     unrefined: Summary = {}
     test: Summary = {}
@@ -83,6 +85,8 @@ class ModelInfo(Record):
     Attributes:
         label_names: The name of each value that the model writes.
         mirror_axes: RAS axes that training flipped, and that prediction may flip.
+        requires: What a scan must be, beyond its modality and channels.
+        card: What its users should know, by topic.
         members: The networks whose probabilities are averaged: one for each fold.
     """
 
@@ -93,7 +97,9 @@ class ModelInfo(Record):
     targets: tuple[Target, ...]
     label_names: dict[int, str]
     mirror_axes: tuple[Literal[0, 1, 2], ...] = ()
-    members: int = 1
+    members: Annotated[int, Field(ge=1, le=100)] = 1
+    requires: tuple[Literal["hounsfield", "no skull"], ...] = ()
+    card: dict[str, str] = {}
     refinement: Refinement = Refinement()
     provenance: Provenance = Provenance()
 

@@ -1,5 +1,7 @@
 """One trainable network of a model, with its CRF layer if it has one."""
 
+from collections.abc import Callable
+
 import torch
 from torch import Tensor, nn
 
@@ -40,15 +42,23 @@ class Member(nn.Module):
 
     def forward(self, images: Tensor) -> Tensor:
         """Logits for a batch of patches."""
-        logits = self._unary(images)
+        logits = self.unary(images)
         if self.crf is None:
             return logits
         return self.crf(logits, self._grey(images), self.crf_spacing_mm)
 
-    def probabilities(self, image: Tensor) -> Tensor:
-        """(outputs, X, Y, Z) for a whole image. The CRF runs after the windows, so has no seams."""
+    def probabilities(self, image: Tensor, unary: Callable[[Tensor], Tensor]) -> Tensor:
+        """(outputs, X, Y, Z) for a whole image. The CRF runs after the windows, so has no seams.
+
+        `unary` is this member's own, or the same network in another back end.
+        """
         device = next(self.parameters()).device
-        result = slide(self._window, image, self.plan.patch, device=device)
+        result = slide(
+            lambda windows: self.coding.probabilities(unary(windows), dim=1),
+            image,
+            self.plan.patch,
+            device=device,
+        )
         if self.crf is not None:
             voxels, refined = self.crf.refine_undecided(
                 self.coding.decide(result),
@@ -60,10 +70,8 @@ class Member(nn.Module):
             result[:, *voxels] = refined
         return result
 
-    def _window(self, images: Tensor) -> Tensor:
-        return self.coding.probabilities(self._unary(images), dim=1)
-
-    def _unary(self, images: Tensor) -> Tensor:
+    def unary(self, images: Tensor) -> Tensor:
+        """The network's logits, before any CRF."""
         # With one channel a tensor has both layouts, and only its strides say which to keep.
         images = images.movedim(1, -1).reshape(-1).view(len(images), *images.shape[2:], -1)
         with fast_precision(images.device):

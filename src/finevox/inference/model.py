@@ -1,39 +1,79 @@
 """`Model`: from a scan to its mask."""
 
-from collections.abc import Sequence
+import hashlib
+import logging
+from collections.abc import Callable, Sequence
 from dataclasses import replace
+from functools import cached_property, partial
+from importlib.util import find_spec
 from pathlib import Path
+from typing import Literal
 
 import torch
 from torch import Tensor, nn
 
-from finevox.devices import choose_device, keep_freed_memory
+from finevox.devices import choose_device, keep_freed_memory, memory_bytes
 from finevox.errors import InputError
 from finevox.files import PathLike
 from finevox.geometry import Array, Reorientation
+from finevox.inference.chunks import Likeliest, in_chunks
 from finevox.inference.info import ModelInfo, Refinement
+from finevox.inference.locating import model_path
 from finevox.inference.member import Member
-from finevox.inference.model_file import model_path, read_model_file, write_tensors
+from finevox.inference.model_file import read_model_file, tensors_digest, write_tensors
+from finevox.inference.openvino_graph import compile_network
 from finevox.inference.pieces import clean_up
 from finevox.inference.prediction import Prediction
+from finevox.inference.screening import screened
 from finevox.inference.tta import average_views, standard_views
-from finevox.io.channels import channel_key
+from finevox.nets import ARCHITECTURES
 from finevox.preprocess.coding import Coding
 from finevox.preprocess.frame import Frame
 from finevox.volume import Volume
+
+log = logging.getLogger(__name__)
+Backend = Literal["auto", "torch"]
+# Of the memory that a plan may count on. Probabilities are copied a few times on their way.
+_PROBABILITIES_SHARE = 1 / 8
 
 
 class Model:
     """A trained model. `load_model` and `train` give one."""
 
-    def __init__(self, info: ModelInfo, members: Sequence[Member]) -> None:
-        self.info, self.members = info, list(members)
+    def __init__(
+        self, info: ModelInfo, members: Sequence[Member], backend: Backend = "auto"
+    ) -> None:
+        self.info, self.members, self.backend = info, list(members), backend
         self.coding = Coding(info.targets)
         for member in self.members:
             member.eval()
 
+    @classmethod
+    def of_weights(
+        cls, info: ModelInfo, weights: dict[str, Tensor], device: str, backend: Backend
+    ) -> "Model":
+        chosen = choose_device(device)
+        members = [Member(info.plan, Coding(info.targets)) for _ in range(info.members)]
+        nn.ModuleList(members).load_state_dict(weights)
+        keep_freed_memory()
+        return cls(info, [member.to(chosen) for member in members], backend)
+
     def __repr__(self) -> str:
         return f"Model({', '.join(map(str, self.info.targets))}; {self.info.plan})"
+
+    @property
+    def device(self) -> torch.device:
+        return next(self.members[0].parameters()).device
+
+    @property
+    def weights(self) -> dict[str, Tensor]:
+        return nn.ModuleList(self.members).state_dict()
+
+    @property
+    def digest(self) -> str:
+        """Equal for models that give the same masks."""
+        described = self.info.model_dump_json(exclude={"card", "provenance"})
+        return hashlib.sha256((described + tensors_digest(self.weights)).encode()).hexdigest()
 
     def segment(self, scan: Volume, *, tta: bool = False) -> Volume:
         """The scan's mask, on the scan's own grid. `tta` averages over test-time augmentations."""
@@ -44,25 +84,23 @@ class Model:
         return self.probabilities_of(self.predict(scan, tta=tta), scan)
 
     def save(self, path: PathLike) -> None:
-        write_tensors(Path(path), nn.ModuleList(self.members).state_dict(), self.info)
+        write_tensors(Path(path), self.weights, self.info)
 
     @torch.no_grad()
     def predict(self, scan: Volume, *, tta: bool = False) -> Prediction:
         """The networks' answer, from which both `mask` and `probabilities_of` follow."""
         plan = self.info.plan
-        if scan.modality and self.info.modality and scan.modality != self.info.modality:
-            raise InputError(
-                f"{scan.name}: is {scan.modality}, and the model is for {self.info.modality}."
-            )
-        scan = with_channels(scan, self.info.channel_names).require_finite().in_memory_order()
+        scan = screened(scan, self.info).in_memory_order()
         frame = Frame.of(scan, plan)
-        image = frame.image(scan, plan)
-        if tta:
-            views = standard_views(image.shape[1:], plan.spacing_mm, self.info.mirror_axes)
-            coarse = average_views(self._ensemble, image, views)
+        image, answer = frame.image(scan, plan), partial(self._answer, tta=tta)
+        limit = int(_PROBABILITIES_SHARE * memory_bytes(self.device)) // (4 * self.coding.outputs)
+        coarse: Tensor | Likeliest
+        if image[0].numel() <= limit:
+            coarse = frame.turned_back(answer(image))
         else:
-            coarse = self._ensemble(image)
-        coarse = frame.turned_back(coarse).contiguous()
+            coarse = in_chunks(
+                answer, image, self.coding, patch=plan.patch, max_voxels=limit, device=self.device
+            ).changed(frame.turned_back)
         return Prediction(scan, frame, coarse, self.coding, plan.normalisation)
 
     def mask(
@@ -76,35 +114,37 @@ class Model:
 
     def probabilities_of(self, prediction: Prediction, scan: Volume) -> Volume:
         volume = on_grid_of(scan, prediction.probabilities(self.info.refinement.crf), prediction)
-        names = ("background", *(target.name for target in self.info.targets))
         return replace(
             volume,
-            channel_names=names[self.coding.nested :],
+            channel_names=self.coding.output_names,
             label_names=self.info.label_names,
             targets=self.info.targets,
         )
 
+    def _answer(self, image: Tensor, tta: bool) -> Tensor:
+        if not tta:
+            return self._ensemble(image)
+        views = standard_views(image.shape[1:], self.info.plan.spacing_mm, self.info.mirror_axes)
+        return average_views(self._ensemble, image, views)
+
     def _ensemble(self, image: Tensor) -> Tensor:
-        total = self.members[0].probabilities(image)
-        for member in self.members[1:]:
-            total += member.probabilities(image)
+        answers = (
+            member.probabilities(image, unary)
+            for member, unary in zip(self.members, self._networks, strict=True)
+        )
+        total = next(answers)
+        for answer in answers:
+            total += answer
         return total.div_(len(self.members))
 
-
-def with_channels(scan: Volume, wanted: tuple[str, ...]) -> Volume:
-    """Channels are matched by name where the scan has names, and else taken in order."""
-    if len(wanted) > 1 and scan.channel_names and scan.channel_names != wanted:
-        keys = [channel_key(name) for name in scan.channel_names]
-        if missing := [name for name in wanted if channel_key(name) not in keys]:
-            raise InputError(f"{scan.name}: lacks channel {', '.join(missing)}.")
-        order = [keys.index(channel_key(name)) for name in wanted]
-        return replace(scan, array=scan.array[..., order], channel_names=wanted)
-    if scan.channels != len(wanted):
-        raise InputError(
-            f"{scan.name}: has {scan.channels} channel(s), and the model needs "
-            f"{len(wanted)}: {', '.join(wanted)}."
-        )
-    return scan
+    @cached_property
+    def _networks(self) -> list[Callable[[Tensor], Tensor]]:
+        plan = self.info.plan
+        is_wanted = self.backend == "auto" and self.device.type == "cpu"
+        if is_wanted and ARCHITECTURES[plan.arch].portable and find_spec("openvino"):
+            window = (plan.layout.inputs, *plan.patch)
+            return [compile_network(member.network, window) for member in self.members]
+        return [member.unary for member in self.members]
 
 
 def on_grid_of(scan: Volume, array: Array, prediction: Prediction) -> Volume:
@@ -113,15 +153,19 @@ def on_grid_of(scan: Volume, array: Array, prediction: Prediction) -> Volume:
     return Volume(back.apply(array), scan.affine, source=scan.source)
 
 
-def load_model(path: PathLike, *, device: str = "auto") -> Model:
-    """Load a model file, or the model of a finished run."""
-    file = model_path(Path(path))
-    tensors, info = read_model_file(file)
-    members = [Member(info.plan, Coding(info.targets)) for _ in range(info.members)]
+def load_model(model: PathLike, *, device: str = "auto", backend: Backend = "auto") -> Model:
+    """Load a model file, the model of a run, "liver" or "brain-tumour".
+
+    Args:
+        backend: "auto" runs the network in OpenVINO on a CPU, where that is installed.
+    """
+    file = model_path(model)
+    weights, info = read_model_file(file)
+    if info.provenance.interrupted:
+        log.warning("%s: its training was interrupted. Repeat the command to finish it.", file)
     try:
-        nn.ModuleList(members).load_state_dict(tensors)
-    except RuntimeError as error:
+        return Model.of_weights(info, weights, device, backend)
+    except torch.OutOfMemoryError as error:
+        raise InputError("The GPU's memory is full. Free it, or use --device cpu.") from error
+    except (RuntimeError, ValueError, IndexError) as error:
         raise InputError(f"{file}: is damaged; its weights do not fit its plan.") from error
-    chosen = choose_device(device)
-    keep_freed_memory()
-    return Model(info, [member.to(chosen) for member in members])

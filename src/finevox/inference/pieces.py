@@ -31,9 +31,8 @@ class Pieces:
 
     def stray(self, rule: CleanUp, voxel_mm3: float) -> Array:
         """Whether `rule` removes each piece."""
-        if rule.keep_largest:
-            return self.voxels < self.voxels.max(initial=0)
-        return self.voxels * voxel_mm3 < 1000 * rule.min_ml
+        largest = self.voxels.max(initial=0) if rule.keep_largest else 0
+        return self.voxels < max(largest, 1000 * rule.min_ml / voxel_mm3)
 
 
 def piece_sizes(classes: Array, coding: Coding) -> list[Array]:

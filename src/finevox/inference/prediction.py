@@ -9,6 +9,7 @@ from torch import Tensor
 
 from finevox.crf import DenseCRF, tiles
 from finevox.geometry import Array, Box
+from finevox.inference.chunks import Likeliest
 from finevox.inference.info import CRFSettings
 from finevox.preprocess.coding import Coding
 from finevox.preprocess.frame import Frame
@@ -28,7 +29,7 @@ class Prediction:
 
     scan: Volume
     frame: Frame
-    coarse: Tensor
+    coarse: Tensor | Likeliest
     coding: Coding
     normalisation: tuple[Normalisation, ...]
 

@@ -20,9 +20,9 @@ from finevox.inference.foreign import Foreign, interpret, read_output
 from finevox.inference.info import CRFSettings
 from finevox.inference.model import on_grid_of
 from finevox.inference.prediction import Prediction
+from finevox.modality import is_ct
 from finevox.preprocess.coding import Coding
-from finevox.preprocess.fingerprint import is_ct
-from finevox.preprocess.frame import Frame, whole_box
+from finevox.preprocess.frame import Frame
 from finevox.preprocess.plan import Normalisation
 from finevox.records import describe_invalid
 from finevox.targets import Target
@@ -157,7 +157,7 @@ def _as_prediction(scan: Volume, output: Volume, device: str) -> tuple[Predictio
     ordered = scan.require_finite().in_memory_order()
     foreign = interpret(output.aligned_to(ordered))
     frame = Frame(
-        ordered.grid, whole_box(ordered), ordered.grid.shape, Reorientation.to_ras(ordered.affine)
+        ordered.grid, ordered.grid.box, ordered.grid.shape, Reorientation.to_ras(ordered.affine)
     )
     values = foreign.probabilities.to(choose_device(device))
     return Prediction(

@@ -1,6 +1,6 @@
 """Running a network over a volume of any size, window by window."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from itertools import product
 from math import ceil, prod
 
@@ -11,7 +11,7 @@ from torch import Tensor
 from finevox.geometry import Box
 
 OVERLAP = 0.4
-_VOXELS_PER_BATCH = {"cpu": 1 << 18, "cuda": 1 << 22}
+_VOXELS_PER_BATCH = {"cpu": 1 << 19, "cuda": 1 << 22}
 
 
 def windows(shape: Sequence[int], patch: Sequence[int], overlap: float = OVERLAP) -> list[Box]:
@@ -37,19 +37,29 @@ def slide(
     shape = padded.shape[1:]
     x, y, z = (_gaussian(size).to(device) for size in patch)
     weight = x[:, None, None] * y[:, None] * z
-    boxes = windows(shape, patch, overlap)
-    batch = max(_VOXELS_PER_BATCH[device.type] // prod(patch), 2)
     padded, coverage = padded.to(device), torch.zeros(shape, device=device)
     total = torch.empty(0)
-    for first in range(0, len(boxes), batch):
-        chosen = boxes[first : first + batch]
-        outputs = predict(torch.stack([padded[:, *box] for box in chosen]))
-        if first == 0:
-            total = torch.zeros(outputs.shape[1], *shape, device=device)
-        for box, output in zip(chosen, outputs, strict=True):
-            total[:, *box].addcmul_(output, weight)
-            coverage[box] += weight
+    for box, output in _answers(predict, padded, windows(shape, patch, overlap), prod(patch)):
+        if not total.numel():
+            total = torch.zeros(len(output), *shape, device=device)
+        total[:, *box].addcmul_(output, weight)
+        coverage[box] += weight
     return total.div_(coverage)[:, *inside]
+
+
+def _answers(
+    predict: Callable[[Tensor], Tensor], image: Tensor, boxes: list[Box], voxels: int
+) -> Iterator[tuple[Box, Tensor]]:
+    """Windows of nothing but air all get one answer, which is computed once."""
+    filled = (image > image.amin(dim=(1, 2, 3), keepdim=True) + 1e-3).any(dim=0).cpu().numpy()
+    blank = [box for box in boxes if not filled[box].any()]
+    groups = [[box] for box in boxes if filled[box].any()] + ([blank] if blank else [])
+    batch = max(_VOXELS_PER_BATCH[image.device.type] // voxels, 1)
+    for first in range(0, len(groups), batch):
+        chosen = groups[first : first + batch]
+        outputs = predict(torch.stack([image[:, *alike[0]] for alike in chosen]))
+        for alike, output in zip(chosen, outputs, strict=True):
+            yield from ((box, output) for box in alike)
 
 
 def _gaussian(size: int) -> Tensor:

@@ -11,7 +11,7 @@ import numpy as np
 from finevox.errors import InputError, unknown_name
 from finevox.geometry import Array, Grid, bounding_box
 from finevox.io.options import ReadOptions
-from finevox.targets import Target, name_key
+from finevox.targets import Target, name_key, with_unnamed
 from finevox.volume import Colour, Source, Volume, holds, label_dtype, label_values
 
 # A structure that lies this much inside another is part of it, as a tumour is of its organ.
@@ -47,11 +47,7 @@ def describe_values(target: Target) -> str:
 
 def structures_of(mask: Volume) -> list[tuple[Target, Colour]]:
     """The mask's targets, then any value that none of them covers. DICOM needs at least one."""
-    covered = {value for target in mask.targets for value in target.values}
-    others = [
-        Target(str(value), (value,)) for value in label_values(mask.array) if value not in covered
-    ]
-    targets = [*mask.targets, *others] or [Target("1", (1,))]
+    targets = with_unnamed(mask.targets, label_values(mask.array)) or [Target("1", (1,))]
     return [(target, colour_of(mask, _own_value(target, targets))) for target in targets]
 
 

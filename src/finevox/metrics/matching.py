@@ -19,6 +19,11 @@ class Match:
     predicted: frozenset[int]
     truth: frozenset[int]
 
+    @classmethod
+    def of(cls, target: Target) -> "Match":
+        """With the same values on both sides."""
+        return Match(target.name, frozenset(target.values), frozenset(target.values))
+
 
 def match_targets(
     predicted: Volume,
@@ -35,7 +40,7 @@ def match_targets(
     named = predicted if _is_named(predicted) else truth
     if not _is_named(named):
         in_either = sorted(found[predicted] | found[truth])
-        return [Match(str(value), frozenset({value}), frozenset({value})) for value in in_either]
+        return [Match.of(Target(str(value), (value,))) for value in in_either]
     for side, values in found.items():
         namer = side if _is_named(side) else named
         if stray := values - _named_values(namer):
@@ -45,7 +50,7 @@ def match_targets(
             )
     if _is_named(predicted) and _is_named(truth):
         return _by_name(predicted, truth, found)
-    return [Match(t.name, frozenset(t.values), frozenset(t.values)) for t in named.targets]
+    return [Match.of(target) for target in named.targets]
 
 
 def _requested(text: str, predicted: Volume, truth: Volume) -> Match:

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from finevox.geometry import Array, Box, bounding_box
+from finevox.geometry import Array, Box, bounding_box, joint_box
 from finevox.metrics.matching import Match
 from finevox.metrics.overlap import Counts, overlap_measures
 from finevox.metrics.scores import BACKGROUND, Score, Scores
@@ -73,11 +73,7 @@ def _confusion(
 
 
 def _joint_box(*masks: Array) -> Box:
-    boxes = list(filter(None, map(bounding_box, masks))) or [(slice(0, 1),) * 3]
-    return tuple(
-        slice(min(part.start for part in parts), max(part.stop for part in parts))
-        for parts in zip(*boxes, strict=True)
-    )
+    return joint_box(map(bounding_box, masks)) or (slice(0, 1),) * 3
 
 
 def _in_memory_order_of(model: Array, array: Array) -> Array:

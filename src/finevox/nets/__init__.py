@@ -26,6 +26,7 @@ class Architecture:
         width: The finest level's channels in the smallest model; larger ones use multiples.
         levels: A fixed number of levels, or None if the planner may choose.
         planar: Kernels and poolings stay within a slice, so the network is 2D.
+        portable: Other back ends have all its operations.
     """
 
     build: Callable[[Layout], nn.Module]
@@ -34,6 +35,7 @@ class Architecture:
     groups: int = 1
     planar: bool = False
     has_crf: bool = False
+    portable: bool = True
 
 
 _GFCN = Architecture(gfcn.GFCN, width=12, levels=gfcn.LEVELS, groups=3, has_crf=True)
@@ -48,5 +50,7 @@ ARCHITECTURES = {
     "3d-fcn": replace(_GFCN, build=partial(gfcn.GFCN, grouped=False), groups=1),
     "3dfcn-wc": replace(_GFCN, has_crf=False),
     "2d-fcn": replace(_GFCN, planar=True),
-    "segnet": Architecture(segnet.SegNet, width=12, levels=segnet.LEVELS, planar=True),
+    "segnet": Architecture(
+        segnet.SegNet, width=12, levels=segnet.LEVELS, planar=True, portable=False
+    ),
 }

@@ -27,6 +27,15 @@ class Layout:
     def __post_init__(self) -> None:
         if not len(self.widths) == len(self.kernels) == len(self.depths) == len(self.strides) + 1:
             raise ValueError("each level needs a width, a kernel and a depth, and a stride between")
+        sizes = (self.inputs, self.outputs, *self.widths)
+        steps = [step for each in (*self.kernels, *self.strides) for step in each]
+        if not (
+            all(0 < size <= 1024 for size in sizes)
+            and all(0 < step <= 3 for step in steps)
+            and all(0 <= depth <= 8 for depth in self.depths)
+            and 0 < len(self.widths) <= 8
+        ):
+            raise ValueError("the network's sizes are out of range")
 
     @property
     def total_stride(self) -> tuple[int, ...]:

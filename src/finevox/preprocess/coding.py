@@ -50,6 +50,10 @@ class Coding:
     def outputs(self) -> int:
         return len(self.targets) + (not self.nested)
 
+    @property
+    def output_names(self) -> tuple[str, ...]:
+        return ("background", *(target.name for target in self.targets))[self.nested :]
+
     @cached_property
     def outermost_first(self) -> list[int]:
         return sorted(range(len(self.targets)), key=lambda index: -len(self.targets[index].values))

@@ -9,7 +9,7 @@ from typing import Literal
 import numpy as np
 
 from finevox.geometry import Array, Reorientation, bounding_box
-from finevox.preprocess.frame import content_box
+from finevox.modality import content_box, is_ct, why_not_hu
 from finevox.targets import Target
 from finevox.volume import Volume, label_values
 
@@ -32,6 +32,7 @@ class Fingerprint:
     shape: tuple[int, ...]
     full_shape: tuple[int, ...]
     is_ct: bool
+    is_in_hu: bool
     labels_in_content: bool
     voxels: dict[int, int]
     centres_mm: dict[int, Array]
@@ -60,6 +61,7 @@ def fingerprint(
         shape=tuple(part.stop - part.start for part in content),
         full_shape=scan.grid.shape,
         is_ct=in_hu,
+        is_in_hu=in_hu and not why_not_hu(scan),
         labels_in_content=int(np.count_nonzero(labels[content])) >= 0.999 * len(values),
         voxels={value: int(np.count_nonzero(values == value)) for value in present},
         centres_mm={
@@ -84,13 +86,3 @@ def sided_axes(
             sided |= np.abs(np.sign(offsets).mean(axis=0)) >= 0.8
     axes: tuple[Literal[0, 1, 2], ...] = (0, 1, 2)
     return tuple(axis for axis in axes if sided[axis])
-
-
-def is_ct(scan: Volume) -> bool:
-    """As stated, else by the values: air, or the edge of a window, fills much of a CT below 0."""
-    if scan.modality or scan.channels > 1:
-        return scan.modality == "CT"
-    sample = scan.array[::4, ::4, ::4]
-    return bool(
-        np.mean(sample <= -30) > 0.05 and np.mean(sample > 20) > 0.01 and sample.max() < 40000
-    )

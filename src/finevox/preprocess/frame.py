@@ -7,14 +7,14 @@ import torch
 from torch import Tensor
 
 from finevox.errors import InputError
-from finevox.geometry import Array, Box, Grid, Reorientation, bounding_box
-from finevox.preprocess.intensity import has_signal, normalise
+from finevox.geometry import Array, Box, Grid, Reorientation
+from finevox.modality import content_box
+from finevox.preprocess.intensity import normalised_slabs
 from finevox.preprocess.plan import Plan
-from finevox.preprocess.resize import Resizer, resize_classes
+from finevox.preprocess.resize import axis_weights, resize_classes, transform_axes
 from finevox.volume import Volume
 
 MAX_NETWORK_VOXELS = 1 << 30
-_AIR_HU = -500
 
 
 @dataclass(frozen=True)
@@ -33,7 +33,7 @@ class Frame:
     def of(cls, scan: Volume, plan: Plan) -> "Frame":
         turn = Reorientation.to_ras(scan.affine)
         is_ct = plan.normalisation[0].window is not None
-        box = content_box(scan, is_ct) if plan.crop else whole_box(scan)
+        box = content_box(scan, is_ct) if plan.crop else scan.grid.box
         spacing_mm = [plan.spacing_mm[axis] for axis in turn.inverse().order]
         shape = tuple(
             max(round((part.stop - part.start) * old / new), 1)
@@ -52,11 +52,16 @@ class Frame:
 
     def image(self, scan: Volume, plan: Plan) -> Tensor:
         """The normalised scan (channels, X, Y, Z) on the network's grid."""
-        resize = Resizer(self.box_shape, self.shape)
+        x, y, z = (
+            None if old == new else axis_weights(old, new)
+            for old, new in zip(self.box_shape, self.shape, strict=True)
+        )
         channels = []
         for array, rule in zip(scan.channel_arrays, plan.normalisation, strict=True):
-            values = torch.from_numpy(normalise(array[self.box], rule))
-            channels.append(values if self.shape == self.box_shape else resize(values))
+            # Slab by slab, so that a large scan is never held as floats.
+            slabs = normalised_slabs(array[self.box], rule)
+            thinned = torch.cat([transform_axes((None, y, z), slab) for slab in slabs])
+            channels.append(transform_axes((x, None, None), thinned))
         return _turned(torch.stack(channels), self.turn)
 
     def classes(self, classes: Array) -> Array:
@@ -65,20 +70,7 @@ class Frame:
 
     def turned_back(self, values: Tensor) -> Tensor:
         """(channels, X, Y, Z) from the network's axes to the scan's, at the network's size."""
-        return _turned(values, self.turn.inverse())
-
-
-def whole_box(scan: Volume) -> Box:
-    return tuple(slice(0, length) for length in scan.grid.shape)
-
-
-def content_box(scan: Volume, is_ct: bool) -> Box:
-    """The box around all that is not air or empty background."""
-    first, *others = scan.channel_arrays
-    filled = first > max(first.min(), _AIR_HU) if is_ct else has_signal(first)
-    for channel in () if is_ct else others:
-        filled |= has_signal(channel)
-    return bounding_box(filled, margin=2) or whole_box(scan)
+        return _turned(values, self.turn.inverse()).contiguous()
 
 
 def _turned(values: Tensor, turn: Reorientation) -> Tensor:

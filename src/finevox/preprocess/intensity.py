@@ -1,25 +1,32 @@
 """Scaling a channel's values, for a network or for the CRF."""
 
+from collections.abc import Iterator
+
 import numpy as np
 import torch
 from torch import Tensor
 
 from finevox.geometry import Array
+from finevox.modality import has_signal
 from finevox.preprocess.plan import Normalisation
 
 _VOXELS_PER_SLAB = 1 << 18
 
 
-def normalise(array: Array, rule: Normalisation) -> Array:
-    values = array.astype(np.float32)
-    if rule.window:
-        np.clip(values, *rule.window, out=values)
+def normalised_slabs(array: Array, rule: Normalisation) -> Iterator[Tensor]:
+    """The normalised channel, in parts along its first axis that fit a processor's cache."""
     if rule.method == "equalise" and rule.window:
-        return _equalised(values, *rule.window)
+        yield torch.from_numpy(_equalised(array, *rule.window))
+        return
     mean, std = _statistics(array, rule)
-    values -= mean
-    values /= std
-    return values
+    step = _VOXELS_PER_SLAB // array[0].size + 1
+    for start in range(0, len(array), step):
+        values = array[start : start + step].astype(np.float32)
+        if rule.window:
+            np.clip(values, *rule.window, out=values)
+        values -= mean
+        values /= std
+        yield torch.from_numpy(values)
 
 
 def grey_levels(normalised: Tensor, rule: Normalisation) -> Tensor:
@@ -32,20 +39,8 @@ def grey_image(channels: list[Array], rules: tuple[Normalisation, ...]) -> Tenso
     """The grey levels (channels, X, Y, Z) of raw channels, without a float copy of the whole."""
     result = torch.empty(len(channels), *channels[0].shape, dtype=torch.uint8)
     for levels, array, rule in zip(result, channels, rules, strict=True):
-        if rule.method == "standardise":
-            mean, std = _statistics(array, rule)
-            span = mean + std * rule.span[0], mean + std * rule.span[1]
-            rule = Normalisation(method="fixed", window=span)
-        step = len(array) if rule.method == "equalise" else _VOXELS_PER_SLAB // array[0].size + 1
-        for start in range(0, len(array), step):
-            slab = normalise(array[start : start + step], rule)
-            levels[start : start + step] = grey_levels(torch.from_numpy(slab), rule)
+        torch.cat([grey_levels(slab, rule) for slab in normalised_slabs(array, rule)], out=levels)
     return result
-
-
-def has_signal(array: Array) -> Array:
-    """All but the empty background, which is 0 or the lowest value."""
-    return (array != 0) & (array > array.min())
 
 
 def _statistics(array: Array, rule: Normalisation) -> tuple[float, float]:
@@ -56,7 +51,9 @@ def _statistics(array: Array, rule: Normalisation) -> tuple[float, float]:
 
 
 def _equalised(values: Array, low: float, high: float) -> Array:
-    levels = np.rint((values - low) * (255 / (high - low))).astype(np.uint8)
+    levels = np.rint(
+        (values.astype(np.float32).clip(low, high) - low) * (255 / (high - low))
+    ).astype(np.uint8)
     below = np.cumsum(np.bincount(levels.ravel(order="K"), minlength=256))
     darkest = below[levels.min()]
     return ((below - darkest) / max(below[-1] - darkest, 1)).astype(np.float32)[levels]

@@ -1,11 +1,23 @@
 """The plan: every choice that was derived from the data, kept readable in the model file."""
 
-from typing import Literal
+from math import prod
+from typing import Annotated, Literal
 
-from pydantic import PositiveFloat, PositiveInt, model_validator
+from pydantic import AfterValidator, PositiveFloat, PositiveInt, model_validator
 
 from finevox.nets import ARCHITECTURES, Layout
 from finevox.records import Record
+
+MAX_PATCH_VOXELS = 1 << 27
+
+
+def _ascending(window: tuple[float, float]) -> tuple[float, float]:
+    if window[0] >= window[1]:
+        raise ValueError("expected the lowest value, then the highest")
+    return window
+
+
+Window = Annotated[tuple[float, float], AfterValidator(_ascending)]
 
 
 class Normalisation(Record):
@@ -17,7 +29,7 @@ class Normalisation(Record):
     """
 
     method: Literal["fixed", "standardise", "equalise"]
-    window: tuple[float, float] | None = None
+    window: Window | None = None
     mean: float = 0.0
     std: PositiveFloat = 1.0
 
@@ -62,6 +74,8 @@ class Plan(Record):
             raise ValueError(f"unknown architecture '{self.arch}'")
         if any(a % b for a, b in zip(self.patch, self.layout.total_stride, strict=True)):
             raise ValueError(f"the patch must be a multiple of {self.layout.total_stride}")
+        if prod(self.patch) > MAX_PATCH_VOXELS:
+            raise ValueError(f"the patch must have at most {MAX_PATCH_VOXELS:,} voxels")
         if len(self.normalisation) != self.layout.inputs:
             raise ValueError("each channel needs a normalisation")
         return self

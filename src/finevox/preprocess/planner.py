@@ -5,14 +5,14 @@ from math import prod
 from typing import Annotated
 
 import numpy as np
-from pydantic import Field, NonNegativeInt, PositiveFloat, PositiveInt, field_validator
+from pydantic import Field, NonNegativeInt, PositiveFloat, PositiveInt
 
 from finevox.errors import InputError
 from finevox.geometry import Array, bounding_box
 from finevox.nets import ARCHITECTURES, Layout, Triple
 from finevox.preprocess.coding import Coding
 from finevox.preprocess.fingerprint import Fingerprint, sided_axes
-from finevox.preprocess.plan import CRFWidths, Normalisation, Plan
+from finevox.preprocess.plan import MAX_PATCH_VOXELS, CRFWidths, Normalisation, Plan, Window
 from finevox.preprocess.resize import resize_classes
 from finevox.records import Record
 
@@ -22,7 +22,7 @@ MIN_SURVIVAL = 0.75
 _COARSENING = 1.1
 _PATCH_SHARE = 1 / 12
 _STEP_GROWTH = 10
-_MAX_PATCH_VOXELS = 160**3
+_LARGEST_PLANNED_PATCH = 160**3
 _MAX_WIDTH = 320
 _BYTES_PER_VOXEL_AND_WIDTH = 80
 
@@ -49,17 +49,10 @@ class Choices(Record):
     width: Annotated[int, Field(ge=2, le=_MAX_WIDTH)] | None = None
     cubic: bool = False
     full_depth: bool = False
-    window_hu: tuple[float, float] | None = None
+    window_hu: Window | None = None
     equalise: bool = False
     crf_voxels: tuple[PositiveFloat, PositiveFloat] = (8.0, 2.0)
     crf_grey_levels: PositiveFloat = 20.0
-
-    @field_validator("window_hu")
-    @classmethod
-    def _ascends(cls, window: tuple[float, float] | None) -> tuple[float, float] | None:
-        if window and window[0] >= window[1]:
-            raise ValueError("expected the lowest value, then the highest")
-        return window
 
 
 def make_plan(
@@ -70,8 +63,12 @@ def make_plan(
     work: float,
     memory_bytes: int,
     choices: Choices,
+    ranks: int = 1,
 ) -> Plan:
-    """Plan for `work`: the voxels that the smallest network could train on in the time allowed."""
+    """Plan for `work`: the voxels that the smallest network could train on in the time allowed.
+
+    `ranks` devices, each of `memory_bytes`, share that work and each batch.
+    """
     architecture = ARCHITECTURES[arch]
     is_large = work > 5e10
     width = choices.width or architecture.width * (2 if is_large else 1)
@@ -82,9 +79,9 @@ def make_plan(
     # A longer run spends its time on larger steps as much as on more of them.
     step_voxels = min(
         _STEP_GROWTH * (work / (8 if is_large else 1)) ** 0.5,
-        0.6 * memory_bytes / (_BYTES_PER_VOXEL_AND_WIDTH * width + 24 * coding.outputs),
+        0.6 * ranks * memory_bytes / (_BYTES_PER_VOXEL_AND_WIDTH * width + 24 * coding.outputs),
     )
-    patch_voxels = min(step_voxels / (choices.batch or 2), _MAX_PATCH_VOXELS)
+    patch_voxels = min(step_voxels / (choices.batch or max(ranks, 2)), _LARGEST_PLANNED_PATCH)
     crop = all(case.labels_in_content for case in cases)
     extent_mm = np.median(
         [np.multiply(case.shape if crop else case.full_shape, case.spacing_mm) for case in cases], 0
@@ -115,6 +112,8 @@ def make_plan(
         depths=tuple(int(level > 0 or full_depth) for level in levels),
     )
     patch = np.maximum(np.round(wanted / layout.total_stride), 1) * layout.total_stride
+    if prod(patch) > MAX_PATCH_VOXELS:
+        raise InputError(f"The recipe's patch is above the limit of {MAX_PATCH_VOXELS:,} voxels.")
     alpha_mm, gamma_mm = np.multiply(choices.crf_voxels, spacing_mm.min()).round(2).tolist()
     crf = CRFWidths(
         theta_alpha_mm=alpha_mm, theta_beta=choices.crf_grey_levels, theta_gamma_mm=gamma_mm
@@ -124,7 +123,8 @@ def make_plan(
         normalisation=fit_normalisation(cases, choices),
         crop=crop,
         patch=tuple(patch.astype(int).tolist()),
-        batch=choices.batch or int(np.clip(step_voxels // prod(patch), 2, 16)),
+        batch=choices.batch
+        or ranks * int(np.clip(step_voxels // prod(patch) // ranks, 2 if ranks == 1 else 1, 16)),
         sided_axes=sided_axes(cases, coding.targets),
         arch=arch,
         layout=layout,

@@ -80,11 +80,16 @@ def _span(weights: Tensor) -> slice:
     return slice(int(rows[0]), int(rows[-1]) + 1)
 
 
-def transform_axes(weights: Sequence[Tensor], values: Tensor) -> Tensor:
-    """Apply one (new, old) matrix along each of the last three axes."""
+def transform_axes(weights: Sequence[Tensor | None], values: Tensor) -> Tensor:
+    """Apply one (new, old) matrix, or none, along each of the last three axes."""
     # Working in memory order spares a transposing copy of the largest array.
     order = sorted((-3, -2, -1), key=lambda axis: -values.stride()[axis])
-    outer, middle, inner = (weights[axis].to(values.device) for axis in order)
+    outer, middle, inner = (weights[axis] for axis in order)
     result = values.movedim(order, (-3, -2, -1))
-    result = (outer @ result.flatten(-2)).unflatten(-1, result.shape[-2:])
-    return (middle @ (result @ inner.T)).movedim((-3, -2, -1), order)
+    if outer is not None:
+        result = (outer.to(values) @ result.flatten(-2)).unflatten(-1, result.shape[-2:])
+    if inner is not None:
+        result = result @ inner.to(values).T
+    if middle is not None:
+        result = middle.to(values) @ result
+    return result.movedim((-3, -2, -1), order)

@@ -13,16 +13,16 @@ _UNENHANCED_HU = (35, 55)
 _THICKEST_MM = 8.0
 
 
-def vary_intensity(images: Tensor, settings: Augmentation, random: np.random.Generator) -> Tensor:
-    """Gain, offset and noise for a batch of patches."""
-    shape = (2, len(images), 1, 1, 1, images.shape[-1])
-    gain, offset = torch.tensor(random.normal(0, settings.intensity, shape)).to(images)
-    images = torch.addcmul(offset, images, gain.exp())
+def vary_intensity(image: Tensor, settings: Augmentation, random: np.random.Generator) -> Tensor:
+    """Gain, offset and noise."""
+    drawn = random.normal(0, settings.intensity, (2, image.shape[-1]))
+    gain, offset = torch.tensor(drawn).to(image)
+    image = torch.addcmul(offset, image, gain.exp())
     if settings.noise:
-        generator = torch.Generator(images.device).manual_seed(int(random.integers(1 << 62)))
-        noise = torch.randn(images.shape, generator=generator, device=images.device)
-        images.add_(noise, alpha=random.uniform(0, settings.noise))
-    return images
+        generator = torch.Generator(image.device).manual_seed(int(random.integers(1 << 62)))
+        noise = torch.randn(image.shape, generator=generator, device=image.device)
+        image.add_(noise, alpha=random.uniform(0, settings.noise))
+    return image
 
 
 def vary_protocol(
@@ -62,7 +62,7 @@ def with_thick_slices(image: Tensor, plan: Plan, random: np.random.Generator) ->
     length, step_mm = image.shape[axis], plan.spacing_mm[axis]
     thickness_mm = random.uniform(step_mm, max(min(_THICKEST_MM, 4 * step_mm), step_mm))
     slices = max(round(length * step_mm / thickness_mm), 1)
-    weights = [torch.eye(each) for each in image.shape[:3]]
+    weights: list[Tensor | None] = [None] * 3
     weights[axis] = axis_weights(slices, length) @ axis_weights(length, slices)
     return transform_axes(weights, image.movedim(-1, 0)).movedim(0, -1)
 

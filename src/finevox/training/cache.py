@@ -6,6 +6,7 @@ from pathlib import Path
 
 import numpy as np
 import torch
+from isal.isal_zlib import crc32
 from torch import Tensor
 
 from finevox.files import atomic_path
@@ -13,6 +14,7 @@ from finevox.geometry import Array
 from finevox.preprocess.coding import IGNORED
 
 _ANCHORS = 256
+_FILES = ("images", "classes")
 
 
 @dataclass(frozen=True)
@@ -34,7 +36,7 @@ class CachedCase:
 
 def write_cache(folder: Path, cases: Iterable[tuple[Tensor, Array]]) -> None:
     """Store pairs of an image (channels, X, Y, Z) and its classes. The index is written last."""
-    shapes, darkest, anchors, voxels = [], [], [], []
+    shapes, darkest, anchors, voxels, checksums = [], [], [], [], [0, 0]
     with (
         atomic_path(folder / "images") as images_path,
         atomic_path(folder / "classes") as classes_path,
@@ -43,8 +45,11 @@ def write_cache(folder: Path, cases: Iterable[tuple[Tensor, Array]]) -> None:
     ):
         for image, classes in cases:
             stored = image.movedim(0, -1).half().contiguous()
-            images_file.write(stored.numpy().data)
-            classes_file.write(classes.data)
+            for index, (file, array) in enumerate(
+                [(images_file, stored.numpy()), (classes_file, classes)]
+            ):
+                file.write(array.data)
+                checksums[index] = crc32(array.data, checksums[index])
             shapes.append(stored.shape)
             darkest.append(image.amin(dim=(1, 2, 3)).numpy())
             anchors.append(_anchors(classes))
@@ -52,6 +57,7 @@ def write_cache(folder: Path, cases: Iterable[tuple[Tensor, Array]]) -> None:
     with atomic_path(folder / "index.npz") as index_path:
         np.savez(
             index_path,
+            checksums=checksums,
             shapes=shapes,
             darkest=darkest,
             voxels=voxels,
@@ -86,8 +92,15 @@ class Cache:
         ]
 
     @staticmethod
-    def exists(folder: Path) -> bool:
-        return (folder / "index.npz").is_file()
+    def is_intact(folder: Path) -> bool:
+        try:
+            with np.load(folder / "index.npz") as index:
+                # Reading an array checks it against the archive's own checksum.
+                expected = dict(index)["checksums"].tolist()
+            found = [crc32(np.memmap(folder / name, mode="r").data) for name in _FILES]
+        except Exception:  # NumPy and zipfile have many errors for damage; all mean the same.
+            return False
+        return found == expected
 
 
 def _anchors(classes: Array) -> Array:

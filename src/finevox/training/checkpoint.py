@@ -8,6 +8,7 @@ from pydantic import BaseModel
 from torch import Tensor, nn
 from torch.optim import Optimizer
 
+from finevox.errors import InputError, TrainingError
 from finevox.inference.model_file import read_tensors, write_tensors
 from finevox.records import parse_record
 
@@ -33,6 +34,10 @@ class FoldState(BaseModel):
     training_seconds: float = 0.0
     log: list[LogRow] = []
 
+    @property
+    def validation_dice(self) -> list[float]:
+        return [row.validation_dice for row in self.log if row.validation_dice is not None]
+
 
 def save_checkpoint(
     path: Path, learner: nn.Module, optimisers: Sequence[Optimizer], state: FoldState
@@ -45,7 +50,11 @@ def save_checkpoint(
 
 
 def load_checkpoint(path: Path, learner: nn.Module, optimisers: Sequence[Optimizer]) -> FoldState:
-    tensors, text = read_tensors(path, "checkpoint")
+    try:
+        tensors, text = read_tensors(path, "checkpoint")
+        progress = parse_record(text, FoldState, str(path))
+    except InputError as error:
+        raise TrainingError(f"{error} Delete it to train its fold from the start.") from error
     parts: dict[str, dict[str, Tensor]] = defaultdict(dict)
     for name, tensor in tensors.items():
         owner, _, key = name.rpartition("/")
@@ -60,7 +69,7 @@ def load_checkpoint(path: Path, learner: nn.Module, optimisers: Sequence[Optimiz
             for index, each in enumerate(parameters)
         }
         optimiser.load_state_dict(optimiser.state_dict() | {"state": state})
-    return parse_record(text, FoldState, str(path))
+    return progress
 
 
 def _laid_out(value: Tensor, parameter: Tensor) -> Tensor:

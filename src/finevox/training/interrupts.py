@@ -8,12 +8,13 @@ from contextlib import contextmanager
 
 @contextmanager
 def deferred_interrupts() -> Iterator[threading.Event]:
-    """Yield an event that the first signal sets. A second one interrupts at once."""
-    requested = threading.Event()
+    """Yield an event that the first signal sets. The same one again interrupts at once."""
+    requested, seen = threading.Event(), set[int]()
 
     def note(number: int, frame: object) -> None:
-        if requested.is_set():
+        if number in seen:
             raise KeyboardInterrupt
+        seen.add(number)
         requested.set()
 
     is_main = threading.current_thread() is threading.main_thread()

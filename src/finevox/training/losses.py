@@ -8,15 +8,14 @@ from torch.nn import functional
 from finevox.geometry import Array
 from finevox.preprocess.coding import IGNORED, Coding
 from finevox.training.recipe import Loss
+from finevox.training.team import Team
 
 _BALANCED_SHARE = 0.8
 
 
 class Objective:
-    def __init__(
-        self, settings: Loss, coding: Coding, class_voxels: Array, device: torch.device
-    ) -> None:
-        self.settings, self.coding = settings, coding
+    def __init__(self, settings: Loss, coding: Coding, class_voxels: Array, team: Team) -> None:
+        self.settings, self.coding, self.team, device = settings, coding, team, team.device
         counts = np.maximum(class_voxels[: len(coding.membership)], 1)
         self.rarity = torch.tensor(counts.max() / counts, dtype=torch.float32, device=device)
         self.membership = torch.tensor(coding.membership, dtype=torch.float32, device=device)
@@ -36,9 +35,13 @@ class Objective:
         weights = self.rarity ** (self.settings.balance * max(1 - progress / _BALANCED_SHARE, 0))
         weights[0] *= self.settings.beta
         overlap, total, cross_entropy = terms(logits.T.contiguous(), classes, weights)
+        own = overlap, total, cross_entropy[None], logits.new_full((1,), len(classes))
+        overlap, total, cross_entropy, voxels = self.team.total(torch.cat(own)).split(
+            [len(each) for each in own]
+        )
         dice_loss = 1 - ((2 * overlap + 1) / (total + 1)).mean()
         alpha = progress if self.settings.alpha == "ramp" else self.settings.alpha
-        return (1 - alpha) * dice_loss + alpha * cross_entropy
+        return (1 - alpha) * dice_loss + alpha * cross_entropy[0] / voxels[0].clamp(min=1)
 
     def _exclusive(
         self, logits: Tensor, classes: Tensor, weights: Tensor
@@ -49,11 +52,7 @@ class Objective:
         overlap = zeros.index_add(0, classes, log_true.exp())
         counts = zeros.index_add(0, classes, torch.ones_like(log_true))
         total = log_probabilities.exp().sum(dim=1) + counts
-        return (
-            overlap[1:],
-            total[1:],
-            -(log_true @ weights.index_select(0, classes)) / max(len(classes), 1),
-        )
+        return overlap[1:], total[1:], -(log_true @ weights.index_select(0, classes))
 
     def _nested(
         self, logits: Tensor, classes: Tensor, weights: Tensor
@@ -65,4 +64,4 @@ class Objective:
             logits, truth, weights, reduction="sum"
         )
         overlap, total = (probabilities * truth).sum(dim=1), (probabilities + truth).sum(dim=1)
-        return overlap, total, cross_entropy / max(truth.numel(), 1)
+        return overlap, total, cross_entropy / len(truth)

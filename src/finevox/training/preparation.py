@@ -7,7 +7,6 @@ from dataclasses import replace
 from math import ceil, prod
 
 import numpy as np
-import torch
 from torch import Tensor
 
 from finevox.datasets import Case, Dataset
@@ -18,8 +17,8 @@ from finevox.errors import InputError
 from finevox.geometry import Array
 from finevox.inference.fitting import Anatomy
 from finevox.inference.info import ModelInfo
-from finevox.inference.model import with_channels
 from finevox.inference.pieces import piece_sizes
+from finevox.inference.screening import with_channels
 from finevox.io.channels import channel_key
 from finevox.parallel import map_ahead
 from finevox.preprocess.coding import IGNORED, Coding
@@ -31,6 +30,7 @@ from finevox.targets import Target
 from finevox.training.cache import write_cache
 from finevox.training.clock import Clock, OnProgress, Progress, format_duration, too_little_time
 from finevox.training.run_folder import Request, RunFolder, Setup
+from finevox.training.team import Team
 from finevox.volume import Volume
 
 log = logging.getLogger(__name__)
@@ -46,7 +46,7 @@ def prepare(
     request: Request,
     folder: RunFolder,
     *,
-    device: torch.device,
+    team: Team,
     clock: Clock,
     start_from: ModelInfo | None,
     on_progress: OnProgress,
@@ -60,7 +60,7 @@ def prepare(
         split = choose_split(merged, recipe.split, request.seed)
     training = [prints[name] for name in dict.fromkeys(n for f in split.folds for n in f.train)]
     coding = Coding(_targets(found, training))
-    seconds, rate = request.seconds, voxels_per_second(device)
+    seconds, rate = request.seconds, team.size * voxels_per_second(team.device)
     if not seconds and not request.steps:
         voxels = sum(prod(case.shape) for case in training)
         seconds = np.clip(_DEFAULT_PASSES * voxels / rate, *_DEFAULT_SECONDS) * len(split.folds)
@@ -68,15 +68,17 @@ def prepare(
         log.info("No --time was given; this data and device get %s.", format_duration(seconds))
     if start_from:
         plan = _inherited_plan(start_from, found, training, coding)
+        plan = plan.model_copy(update={"batch": ceil(plan.batch / team.size) * team.size})
     else:
-        steps_work = max(work_of_steps(request.steps or 0), 50 * rate)
+        steps_work = max(work_of_steps(request.steps or 0), 50 * rate / team.size)
         plan = make_plan(
             training,
             coding,
             arch=recipe.arch,
             work=0.9 * seconds * rate / len(split.folds) if seconds else steps_work,
-            memory_bytes=memory_bytes(device),
+            memory_bytes=memory_bytes(team.device),
             choices=recipe.plan,
+            ranks=team.size,
         )
     info = ModelInfo(
         plan=plan,
@@ -86,6 +88,8 @@ def prepare(
         label_names=_written_names(coding, found.label_names),
         mirror_axes=tuple(a for a in recipe.augmentation.mirror if a not in plan.sided_axes),
         members=len(split.folds),
+        requires=("hounsfield",) if all(case.is_in_hu for case in prints.values()) else (),
+        card=_inherited_card(start_from),
     )
     cases = [case for case in dataset.cases if case.name not in split.test]
     anatomy = fill_cache(cases, info, folder, on_progress)
@@ -231,6 +235,12 @@ def _inherited_plan(
             "crop": plan.crop and all(case.labels_in_content for case in training),
         }
     )
+
+
+def _inherited_card(start_from: ModelInfo | None) -> dict[str, str]:
+    """Fine-tuned weights still owe their credit and terms to the first data."""
+    card = start_from.card if start_from else {}
+    return {key: card[key] for key in ("credit", "terms") if key in card}
 
 
 def _widened(rule: Normalisation, own: Normalisation) -> Normalisation:

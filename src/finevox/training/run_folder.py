@@ -19,7 +19,8 @@ from finevox.errors import OutputError, TrainingError
 from finevox.files import write_text
 from finevox.inference.fitting import Anatomy
 from finevox.inference.info import ModelInfo
-from finevox.inference.model_file import MODEL_NAME
+from finevox.inference.locating import MODEL_NAME
+from finevox.inference.model_file import read_model_file
 from finevox.records import Record, read_record
 from finevox.targets import Target
 from finevox.training.recipe import Recipe
@@ -73,6 +74,14 @@ class RunFolder:
     def log(self) -> Path:
         return self.path / "log.csv"
 
+    @property
+    def report(self) -> Path:
+        return self.path / "report.html"
+
+    @property
+    def is_finished(self) -> bool:
+        return self.model.exists() and not read_model_file(self.model)[1].provenance.interrupted
+
     def checkpoint(self, fold: int) -> Path:
         return self.path / f"checkpoint-{fold}.safetensors"
 
@@ -92,7 +101,14 @@ class RunFolder:
         """The setup of an earlier attempt at `request`. Raises rather than replace other work."""
         path = self.path / "run.json"
         if not path.exists():
-            own_names = (MODEL_NAME, SPLITS_NAME, "log.csv", "validation.csv", "test.csv")
+            own_names = (
+                MODEL_NAME,
+                SPLITS_NAME,
+                "log.csv",
+                "validation.csv",
+                "test.csv",
+                "report.html",
+            )
             if taken := [name for name in own_names if (self.path / name).exists()]:
                 raise OutputError(
                     f"{self.path}: is no run, yet holds {taken[0]}. Choose another folder."

@@ -47,15 +47,16 @@ class Sampler:
         axes = [torch.arange(length, device=device) - (length - 1) / 2 for length in plan.patch]
         self.offsets = torch.stack(torch.meshgrid(axes, indexing="ij"), dim=-1)
 
-    def batch(self, *seed: int) -> tuple[Tensor, Tensor]:
-        """Images (batch, channels, X, Y, Z) and their classes (batch, X, Y, Z)."""
-        random = np.random.default_rng(seed)
-        patches = [
-            vary_protocol(*self.cut(self.draw(random)), self.plan, self.settings, random)
-            for _ in range(self.plan.batch)
-        ]
-        images, classes = (torch.stack(part) for part in zip(*patches, strict=True))
-        return vary_intensity(images, self.settings, random).movedim(-1, 1), classes
+    def batch(self, *seed: int, part: slice = slice(None)) -> tuple[Tensor, Tensor]:
+        """Images (batch, channels, X, Y, Z) and their classes (batch, X, Y, Z), or a part."""
+        patches = []
+        for index in range(self.plan.batch)[part]:
+            random = np.random.default_rng((*seed, index))
+            image, classes = self.cut(self.draw(random))
+            image, classes = vary_protocol(image, classes, self.plan, self.settings, random)
+            patches.append((vary_intensity(image, self.settings, random), classes))
+        images, labels = (torch.stack(each) for each in zip(*patches, strict=True))
+        return images.movedim(-1, 1), labels
 
     def draw(self, random: np.random.Generator) -> Cut:
         case = self.cases[int(random.integers(len(self.cases)))]

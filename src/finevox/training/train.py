@@ -3,6 +3,7 @@
 import hashlib
 import logging
 from collections.abc import Sequence
+from contextlib import ExitStack
 from dataclasses import replace
 from math import inf
 from pathlib import Path
@@ -14,11 +15,11 @@ from pydantic import ValidationError
 
 from finevox.datasets import Dataset, open_dataset
 from finevox.datasets.sparse import UNLABELLED
-from finevox.devices import choose_device, keep_freed_memory
+from finevox.devices import keep_freed_memory
 from finevox.errors import InputError, TrainingError, unknown_name
 from finevox.files import PathLike
+from finevox.inference.locating import model_path
 from finevox.inference.model import Model, load_model
-from finevox.inference.model_file import model_path
 from finevox.nets import ARCHITECTURES
 from finevox.records import describe_invalid
 from finevox.targets import Target, parse_targets
@@ -27,7 +28,8 @@ from finevox.training.clock import Clock, OnProgress, parse_duration
 from finevox.training.preparation import fill_cache, prepare
 from finevox.training.recipe import Recipe, load_recipe
 from finevox.training.run import Run
-from finevox.training.run_folder import Request, RunFolder, dataset_digest
+from finevox.training.run_folder import Request, RunFolder, Setup, dataset_digest
+from finevox.training.team import Team
 
 log = logging.getLogger(__name__)
 
@@ -57,6 +59,8 @@ def train(
 ) -> Model:
     """Train a model and leave it in the folder `run`. The same call resumes an interrupted run.
 
+    Under `torchrun`, all ranks make the same call and train one model.
+
     Args:
         time: A budget for the whole call, such as "10m" or a number of seconds.
         steps: Instead, the number of steps of each fold.
@@ -77,7 +81,7 @@ def train(
         raise InputError("Give either --time or --steps, not both.")
     if fold is not None and cv is not None:
         raise InputError("Give either --fold or --cv, not both.")
-    chosen = choose_device(device)
+    team = Team.joined(device)
     keep_freed_memory()
     if not isinstance(dataset, Dataset):
         dataset = open_dataset(
@@ -98,41 +102,50 @@ def train(
             seed=seed,
             ignore_label=dataset.ignore_label,
             sparse=sparse,
-            start_from=_digest(model_path(Path(start_from))) if start_from else None,
+            start_from=_digest(model_path(start_from)) if start_from else None,
         )
     except ValidationError as error:
         raise InputError(f"{describe_invalid(error)}.") from error
     folder = RunFolder(Path(run))
     cases = {case.name: case for case in dataset.cases}
-    with folder.locked():
+
+    def set_up() -> str:
+        """The run's `Setup` as JSON, or nothing if it is finished."""
+        held.enter_context(folder.locked())
         setup = folder.earlier_setup(request)
-        if setup and folder.model.exists():
+        if setup and folder.is_finished:
             log.info("%s is already finished.", run)
-            return load_model(folder.model, device=device)
+            folder.clear_scratch()
+            return ""
         if setup is None:
             setup = prepare(
                 dataset,
                 request,
                 folder,
-                device=chosen,
+                team=team,
                 clock=clock,
                 start_from=origin.info if origin else None,
                 on_progress=on_progress,
             )
             folder.save_setup(setup)
-        elif not Cache.exists(folder.cache):
+        elif not Cache.is_intact(folder.cache):
+            log.info("The run's cache is missing or damaged, and is made again.")
             fill_cache([cases[name] for name in setup.cached], setup.info, folder, on_progress)
-        clock.budget = setup.seconds or inf
-        log.info("Plan: %s, on the %s.", setup.info.plan, "GPU" if chosen.type == "cuda" else "CPU")
-        try:
-            model = Run(setup, cases, folder, chosen, clock, origin, on_progress).finish()
-        except torch.OutOfMemoryError as error:
-            raise TrainingError(
-                f"{run}: the GPU ran out of memory. Free it and run the command again, or start "
-                "another run with a recipe that sets a smaller patch or batch."
-            ) from error
-        folder.clear_scratch()
-    return model
+        log.info("Plan: %s, on %s.", setup.info.plan, team)
+        return setup.model_dump_json()
+
+    with ExitStack() as held, team.losses_named():
+        if text := team.from_leader(set_up):
+            setup = Setup.model_validate_json(text)
+            clock.budget = setup.seconds or inf
+            try:
+                Run(setup, cases, folder, team, clock, origin, on_progress).finish()
+            except torch.OutOfMemoryError as error:
+                raise TrainingError(
+                    f"{run}: the GPU ran out of memory. Free it and run the command again, or "
+                    "start another run with a recipe that sets a smaller patch or batch."
+                ) from error
+    return load_model(folder.model, device=str(team.device))
 
 
 def _labelled_as_asked(

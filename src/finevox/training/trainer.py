@@ -25,7 +25,7 @@ from finevox.training.optimisers import learning_rate, make_optimisers
 from finevox.training.recipe import Augmentation, Recipe
 from finevox.training.sampling import Sampler
 
-_CHECKS = 10
+_LOG_ROWS, _CHECKS = 50, 10
 _CHECK_BATCHES = 6
 _STEPS_TO_LEARN_IN = 2000
 _PLAIN = Augmentation(foreground=1, mirror=(), warp=0, intensity=0)
@@ -59,7 +59,7 @@ class Trainer:
         self.member, self.settings = member, recipe.optimiser
         self.learner = Learner(member, objective, recipe.coarse_start)
         self.seed, self.checkpoint, self.clock = seed, checkpoint, clock
-        device = next(member.parameters()).device
+        self.team, device = objective.team, objective.team.device
         self.sampler = Sampler(training, member.plan, recipe.augmentation, device)
         self.validation = Sampler(validation or training, member.plan, _PLAIN, device)
         self.has_validation = bool(validation)
@@ -69,76 +69,80 @@ class Trainer:
         if checkpoint.exists():
             self.state = load_checkpoint(checkpoint, self.learner, self.optimisers)
             clock.earlier = max(clock.earlier, self.state.elapsed)
+        self.together = self.team.together(self.learner)
         self.seconds_per_voxel = inf
         self.unread_losses: list[Tensor] = []
         self.losses: deque[float] = deque(maxlen=20)
 
-    def run(self, schedule: Schedule, on_report: Callable[[float, float | None], None]) -> None:
-        """Train to the end of the schedule. `on_report` gets the loss and the validation Dice."""
-        state, dice = self.state, None
+    def run(
+        self, schedule: Schedule, on_report: Callable[[float], None], on_log: Callable[[], None]
+    ) -> None:
+        """Train to the end of the schedule. `on_report` gets the loss; `on_log` follows a row."""
+        state = self.state
         reported = saved = time.monotonic()
         with deferred_interrupts() as interrupt:
             while state.progress < 1:
-                started, checks_before = time.monotonic(), int(state.progress * _CHECKS)
+                started, before = time.monotonic(), state.progress
                 self.unread_losses.append(self.step())
                 state.step += 1
                 # Reading the loss waits for a GPU, so it comes before the step is timed.
                 is_report = time.monotonic() - reported > _REPORT_SECONDS
                 if is_report:
                     self._recent_loss()
-                self._advance(schedule, time.monotonic() - started)
-                is_check = int(state.progress * _CHECKS) > checks_before
-                if is_check:
-                    dice = self._check()
-                if is_check or is_report:
-                    on_report(self._recent_loss(), dice)
-                    reported = time.monotonic()
-                is_due = time.monotonic() - saved > np.clip(
-                    self.clock.elapsed / 100, *_SAVE_SECONDS
+                progress = self._progress(schedule, time.monotonic() - started)
+                state.progress, must_stop = self.team.largest(
+                    progress if self.team.leads else 0, interrupt.is_set()
                 )
-                if is_due or state.progress >= 1 or interrupt.is_set():
+                if int(state.progress * _LOG_ROWS) > int(before * _LOG_ROWS):
+                    self._log(with_dice=int(state.progress * _CHECKS) > int(before * _CHECKS))
+                    on_log()
+                if is_report or state.progress >= 1:
+                    on_report(self._recent_loss())
+                    reported = time.monotonic()
+                interval = np.clip(self.clock.elapsed / 100, *_SAVE_SECONDS)
+                if time.monotonic() - saved > interval or state.progress >= 1 or must_stop:
                     self.save()
                     saved = time.monotonic()
-                if interrupt.is_set():
+                if must_stop:
                     raise KeyboardInterrupt
+        if interrupt.is_set():
+            raise KeyboardInterrupt
 
-    def _advance(self, schedule: Schedule, took: float) -> None:
+    def _progress(self, schedule: Schedule, took: float) -> float:
         state = self.state
         state.training_seconds += took
         if schedule.steps:
-            state.progress = state.step / schedule.steps
-        else:
-            # What is left of the schedule is spread over what is left of the time.
-            left = schedule.seconds_left()
-            state.progress = 1 - (1 - state.progress) * left / (left + took) if left > 0 else 1
+            return state.step / schedule.steps
+        # What is left of the schedule is spread over what is left of the time.
+        left = schedule.seconds_left()
+        return 1 - (1 - state.progress) * left / (left + took) if left > 0 else 1
 
-    def _check(self) -> float | None:
+    def _log(self, with_dice: bool) -> None:
         state, loss = self.state, self._recent_loss()
-        dice = self.validation_dice(_CHECK_BATCHES) if self.has_validation else None
+        dice = self.validation_dice(_CHECK_BATCHES) if with_dice and self.has_validation else None
         state.log.append(
             LogRow(step=state.step, seconds=self.clock.elapsed, loss=loss, validation_dice=dice)
         )
-        recent = [row.validation_dice for row in state.log[-3:]]
-        is_stuck = len(recent) == 3 and all(each is not None and each < 0.005 for each in recent)
+        is_stuck = len(recent := state.validation_dice[-3:]) == 3 and max(recent) < 0.005
         if is_stuck and state.step >= _STEPS_TO_LEARN_IN and state.progress < 1:
             raise TrainingError(
                 f"{self.checkpoint.parent}: the validation Dice is still 0 after {state.step:,} "
                 "steps. Check that the labels overlay their scans, or lower the learning rate."
             )
-        return dice
 
     def save(self) -> None:
         self._recent_loss()  # Weights that have turned NaN must not replace good ones.
         self.state.elapsed = self.clock.elapsed
-        save_checkpoint(self.checkpoint, self.learner, self.optimisers, self.state)
+        if self.team.leads:
+            save_checkpoint(self.checkpoint, self.learner, self.optimisers, self.state)
 
     def step(self) -> Tensor:
         step, progress = self.state.step, self.state.progress
         for norm in self.norms:
             norm.training = step < 50 or progress < 1 - self.settings.freeze_norms
             norm.momentum = max(_NORM_MOMENTUM, 3 / (step + 3))
-        images, classes = self.sampler.batch(*self.seed, step)
-        loss = self.learner(images, classes, progress)
+        own = slice(self.team.rank, None, self.team.size)
+        loss = self.together(*self.sampler.batch(*self.seed, step, part=own), progress)
         loss.backward()
         for optimiser in self.optimisers:
             for group in optimiser.param_groups:

@@ -2,8 +2,10 @@
 
 import logging
 import time
+from bisect import insort
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from math import isfinite
 
 from finevox.datasets import Case
 from finevox.inference.fitting import MIN_CASES, Anatomy, Example, fit_refinement
@@ -14,7 +16,10 @@ from finevox.metrics import Scores
 from finevox.metrics.matching import Match
 from finevox.metrics.scoring import score_masks
 from finevox.parallel import map_ahead
+from finevox.reports.pictures import thumbnail
+from finevox.reports.scene import Scene
 from finevox.training.clock import OnProgress, Progress
+from finevox.training.report import EXAMPLES
 from finevox.volume import Volume
 
 log = logging.getLogger(__name__)
@@ -30,15 +35,6 @@ class _Answer:
     truth: Volume
     prediction: Prediction
 
-    def scores(self, refinement: Refinement) -> Scores:
-        matches = [
-            Match(t.name, frozenset(t.values), frozenset(t.values)) for t in self.model.info.targets
-        ]
-        mask = self.model.mask(self.prediction, self.scan, refinement)
-        return score_masks(
-            mask, self.truth, matches, case=self.case.name, ignore_label=self.case.ignore_label
-        )
-
     def example(self) -> Example:
         labels = self.truth.aligned_to(self.prediction.scan).array
         return Example(self.prediction, self.model.coding.encode(labels, self.case.ignore_label))
@@ -53,12 +49,14 @@ class Validation:
         self.cases, self.tta, self.on_progress = cases, tta, on_progress
         self.kept: list[_Answer] = []
         self.rescoring_seconds = 0.0
+        self.pictures: dict[str, bytes] = {}
+        self.ranked: list[tuple[float, str]] = []
 
     def scores(self, refinement: Refinement, stage: str) -> Scores:
         """Predictions are kept for the next call while they fit."""
-        parts, self.rescoring_seconds = [], 0.0
+        parts, self.rescoring_seconds, self.pictures, self.ranked = [], 0.0, {}, []
         for answer in self.kept:
-            parts.append(answer.scores(refinement))
+            parts.append(self._scored(answer, refinement))
             self.on_progress(Progress(stage, len(parts) / len(self.cases)))
         for case, model, scan, truth in map_ahead(_read, self.cases[len(parts) :], ahead=1):
             started = time.monotonic()
@@ -68,7 +66,7 @@ class Validation:
             ):
                 self.kept.append(answer)
                 started = time.monotonic()
-            parts.append(answer.scores(refinement))
+            parts.append(self._scored(answer, refinement))
             self.rescoring_seconds += time.monotonic() - started
             self.on_progress(Progress(stage, len(parts) / len(self.cases)))
         return Scores.joined(parts)
@@ -90,6 +88,20 @@ class Validation:
         if not refinement:
             log.info("No CRF or clean-up that there was time to try gave a clear gain.")
         return refinement
+
+    def _scored(self, answer: _Answer, refinement: Refinement) -> Scores:
+        """The best and the worst cases so far keep a picture, for the run's report."""
+        case, truth = answer.case, answer.truth
+        matches = [Match.of(target) for target in answer.model.info.targets]
+        mask = answer.model.mask(answer.prediction, answer.scan, refinement)
+        scores = score_masks(mask, truth, matches, case=case.name, ignore_label=case.ignore_label)
+        if isfinite(dice := scores.mean()):
+            insort(self.ranked, (dice, case.name))
+            del self.ranked[EXAMPLES:-EXAMPLES]
+            if (dice, case.name) in self.ranked:
+                self.pictures[case.name] = thumbnail(Scene.of(answer.scan, mask, truth, matches))
+            self.pictures = {name: self.pictures[name] for _, name in self.ranked}
+        return scores
 
     @property
     def _kept_bytes(self) -> int:

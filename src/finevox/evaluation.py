@@ -18,6 +18,7 @@ from finevox.metrics.overlap import Counts
 from finevox.metrics.scores import Score, Scores
 from finevox.metrics.scoring import TOLERANCE_MM, score_masks
 from finevox.parallel import map_ahead
+from finevox.reports.evaluated import EvaluationReport
 from finevox.targets import Target
 from finevox.volume import Volume
 
@@ -31,6 +32,8 @@ def evaluate(
     *,
     targets: Sequence[Target | str] = (),
     tolerance_mm: float = TOLERANCE_MM,
+    report: PathLike | None = None,
+    images: PathLike | None = None,
     ignore_label: int | None = None,
     structures: Sequence[str] = (),
     reference: PathLike | None = None,
@@ -46,6 +49,8 @@ def evaluate(
         targets: `NAME`, `NAME=1,2`, or `NAME=1:6` where the two sides' values differ.
             By default targets are matched by name, or by value where names are lacking.
         tolerance_mm: How far apart two surfaces may be and still agree, for the surface Dice.
+        report: Also write this .html page, with the worst cases first.
+        images: The scans for its pictures, if the truth is no dataset. A folder by case name.
         ignore_label: The truth's value for voxels that count for nothing.
         structures: The truth's structures to take, as in `read`; the next three likewise.
         on_progress: Called with the number of cases done and their total.
@@ -57,6 +62,7 @@ def evaluate(
     scan = None if reference is None else read(reference, series=series, orientation=orientation)
     # A file that lacks a structure which others of its side have holds an empty one.
     our_names, true_names = (_structure_names(pair[side] for pair in pairs) for side in (1, 2))
+    pictures = EvaluationReport(Path(report), images, options) if report else None
     parts = []
     for (name, _, theirs), (found, true) in zip(
         pairs, map_ahead(partial(_read_pair, scan), pairs, 1), strict=True
@@ -73,12 +79,17 @@ def evaluate(
                 found, true, matches, case=name, tolerance_mm=tolerance_mm, ignore_label=ignored
             )
         )
+        if pictures:
+            pictures.add(name, found, true, matches, theirs if isinstance(theirs, Case) else None)
         if on_progress:
             on_progress(len(parts), len(pairs))
     scores = Scores.joined(parts)
     if not scores.rows:
         raise InputError("The masks are empty and name no labels, so there is nothing to score.")
-    return _with_absent_rows(scores, [name for name, *_ in pairs], parts)
+    scores = _with_absent_rows(scores, [name for name, *_ in pairs], parts)
+    if pictures:
+        pictures.write(scores)
+    return scores
 
 
 def _structure_names(sides: Iterable[object]) -> list[str]:

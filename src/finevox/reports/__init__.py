@@ -1,0 +1,1 @@
+"""Pages and pictures that let people see a result. Nothing here needs torch."""
