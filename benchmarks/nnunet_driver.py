@@ -23,7 +23,8 @@ def main(steps: int, device: str) -> None:
         trainer.perform_actual_validation(False)
         return
     # Untrained weights predict at the same speed as trained ones.
-    trainer.dataset_class = object
+    Path(trainer.preprocessed_dataset_folder).mkdir(exist_ok=True)
+    Path(trainer.preprocessed_dataset_folder, "stand-in.b2nd").touch()
     trainer.initialize()
     trainer.configure_rotation_dummyDA_mirroring_and_inital_patch_size()
     trainer.save_checkpoint(f"{trainer.output_folder}/checkpoint_final.pth")

@@ -30,7 +30,7 @@ from finevox.volume import Volume, label_values
 
 log = logging.getLogger(__name__)
 DEFAULT_CT = CRFSettings(theta_alpha_mm=10, theta_beta=10, theta_gamma_mm=3, k1=4, k2=1)
-DEFAULT_MR = CRFSettings(theta_alpha_mm=5, theta_beta=20, theta_gamma_mm=1.5, k1=2, k2=0.5)
+DEFAULT_MR = CRFSettings(theta_alpha_mm=10, theta_beta=5, theta_gamma_mm=3, k1=1, k2=0)
 # The first paper's window: centre 100 HU, width 500.
 _SOFT_TISSUE = Normalisation(method="fixed", window=(-150, 350))
 _BLUR_MM = 3.0

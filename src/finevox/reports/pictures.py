@@ -31,8 +31,8 @@ def figure(scene: Scene, height: int = 640) -> bytes:
 
 
 def thumbnail(scene: Scene) -> bytes:
-    """A JPEG of some 20 kB at most."""
-    return _encoded(key_slices(scene, 176, "both"), "JPEG", quality=72, subsampling=0)
+    """A WebP of some 15 kB."""
+    return _encoded(key_slices(scene, 176, "both"), "WEBP", quality=74, method=2)
 
 
 def preview(volume: Volume) -> bytes:
