@@ -31,8 +31,10 @@ def main() -> None:
         )
         plan, coding, scan = model.info.plan, model.coding, dataset.cases[0].read_image()
         frame, labels = Frame.of(scan, plan), dataset.cases[0].read_label(scan).array
-        write_cache(folder, [(frame.image(scan, plan), frame.classes(coding.encode(labels)))])
-        cases = Cache(folder, cpu).cases
+        write_cache(
+            folder / "cache", [(frame.image(scan, plan), frame.classes(coding.encode(labels)))]
+        )
+        cases = Cache(folder / "cache", cpu).cases
         objective = Objective(recipe.loss, coding, cases[0].class_voxels, Team(cpu))
         trainer = partial(
             Trainer, recipe=recipe, seed=(0,), checkpoint=folder / "none", clock=Clock()

@@ -39,6 +39,10 @@ def why_not_hu(scan: Volume) -> str | None:
     sample = _sample(scan, 0, 4.0)[0].astype(np.float32)
     low, high = sample.min(), sample.max()
     span, body = f"its values run from {low:.4g} to {high:.4g}", sample[sample > max(low, _AIR_HU)]
+    if np.mean(sample < -1500) > 0.35 and np.mean(np.abs(sample) < 200) < 0.01:
+        return (
+            f"{span} and its tissue lies where air should, as when the intercept is applied twice"
+        )
     if high < _FAT_HU:
         return None
     if high - low < 50:
@@ -47,9 +51,11 @@ def why_not_hu(scan: Volume) -> str | None:
         return f"{span} and much of its tissue is above 700, as when the intercept is not applied"
     if np.mean(sample <= _FAT_HU) > 0.01:
         return None
-    is_clipped = high <= 500 and min(np.mean(sample == high), np.mean(sample == low)) > 0.002
+    # Without air or fat, only a window or the header can speak for a CT.
+    is_clipped = high >= 120 and min(np.mean(sample == high), np.mean(sample == low)) > 0.0005
+    is_soft_tissue = np.median(body) < 140 and np.percentile(body, 75) < 200
     are_bytes = low == 0 and 250 < high <= 255
-    if (is_clipped or scan.modality == "CT") and np.median(body) < 140 and not are_bytes:
+    if (is_clipped or scan.modality == "CT") and is_soft_tissue and not are_bytes:
         return None
     return f"{span} and show no air or fat, as in MR or an 8-bit picture"
 
@@ -60,7 +66,9 @@ def why_not_stripped(scan: Volume) -> str | None:
 
     for channel, name in enumerate(scan.channel_names or range(scan.channels)):
         sample, spacing_mm = _sample(scan, channel, _LAYER_MM)
-        signal = has_signal(sample)
+        # Spline interpolation leaves faint ripples in a background that was empty.
+        offsets = np.abs(sample - np.median(sample[np.ix_(*[(0, -1)] * 3)]))
+        signal = offsets > 0.01 * np.percentile(offsets, 99.9)
         if not (box := bounding_box(signal)):
             return f"channel {name} is empty"
         head = ndimage.binary_fill_holes(np.pad(signal[box], 1))

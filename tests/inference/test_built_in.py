@@ -9,7 +9,7 @@ import finevox
 from finevox import InputError, Volume
 from finevox.experiments.phantoms import phantom
 from finevox.inference.locating import BUILT_IN, model_path
-from finevox.modality import why_not_hu
+from finevox.modality import why_not_hu, why_not_stripped
 from samples import blobs
 
 CHANNELS = ("flair", "t1", "t1ce", "t2")
@@ -61,7 +61,7 @@ def test_a_head_gets_an_empty_liver_mask_and_a_message(liver, cli, tmp_path):
     assert not finevox.read(tmp_path / "out/head.nii.gz").array.any()
 
 
-@pytest.mark.parametrize("window", [(-1024, 3000), (-40, 160), (0, 200), (-150, 250)])
+@pytest.mark.parametrize("window", [(-1024, 3000), (-40, 160), (0, 200), (0, 500), (-150, 250)])
 def test_a_ct_in_any_window_is_in_hu(window):
     scan = phantom(0)[0]
     assert why_not_hu(replace(scan, array=scan.array.clip(*window), modality=None)) is None
@@ -71,6 +71,7 @@ def test_a_ct_in_any_window_is_in_hu(window):
     "change",
     [
         lambda hu: hu + 1024,
+        lambda hu: hu - 1024,
         lambda hu: (hu - hu.mean()) / hu.std(),
         lambda hu: (hu.clip(-150, 250) + 150) / 400,
         lambda hu: np.uint8((hu.clip(-150, 250) + 150) / 400 * 255),
@@ -89,6 +90,11 @@ def test_other_values_are_refused(liver, change):
 def test_a_head_with_its_skull_is_refused(layers):
     with pytest.raises(InputError, match="Strip the skull"):
         finevox.load_model("brain-tumour").segment(as_brats(head(layers)))
+
+
+def test_a_stripped_brain_passes_after_spline_resampling():
+    scan = head({None: 0, 0: 150, 4: 200})
+    assert why_not_stripped(replace(scan, array=ndimage.shift(scan.array, 0.4))) is None
 
 
 def test_a_head_in_noise_is_refused():

@@ -1,5 +1,6 @@
 import csv
 import errno
+import json
 import os
 import signal
 from dataclasses import replace
@@ -11,6 +12,8 @@ from distributed import Client, LocalCluster
 
 import finevox
 from finevox import CohortError, OutputError
+from finevox.datasets import find_scans
+from finevox.io import ReadOptions
 from samples import blobs
 
 
@@ -60,6 +63,44 @@ def test_a_mask_that_was_corrected_by_hand_is_kept(model, scans, tmp_path):
     finevox.write(replace(mask, array=np.full_like(mask.array, 5), source=None), path)
     again = finevox.predict(scans, model, tmp_path / "out")[0]
     assert again.volumes_ml == {"ball": pytest.approx(mask.array.size * 0.008), "brick": 0}
+    with pytest.raises(CohortError, match=r"(?s)1 of 3.*was edited"):
+        finevox.predict(scans, model, tmp_path / "out", probabilities=True)
+    assert (finevox.read(path).array == 5).all()
+
+
+def test_labels_in_the_output_folder_are_not_replaced(model, scans, tmp_path):
+    finevox.write(blobs(0)[1], tmp_path / "labels/a.nii.gz")
+    with pytest.raises(CohortError, match=r"(?s)1 of 3.*not made by this command"):
+        finevox.predict(scans, model, tmp_path / "labels")
+    np.testing.assert_array_equal(
+        finevox.read(tmp_path / "labels/a.nii.gz").array, blobs(0)[1].array
+    )
+
+
+def test_nothing_stale_passes_for_current(model, scans, tmp_path):
+    finevox.predict(scans, model, out := tmp_path / "out", probabilities=True)
+    finevox.write(replace(blobs(0)[0], modality="MR"), scans / "a.nii.gz")
+    finevox.write(blobs(0)[0], scans / "b.nii.gz")
+    with pytest.raises(CohortError, match=r"is MR.*a.nii.gz is left as it was"):
+        finevox.predict(scans, model, out)
+    assert "a.nii.gz" not in (out / "volumes.csv").read_text()
+    assert not (out / "b_probabilities.nii.gz").exists()
+
+
+def test_cases_are_found_beside_their_labels_and_earlier_masks(model, tmp_path):
+    for name in ("s1/ct", "s1/segmentations/liver", "s2/ct", "case_0000", "case_0001"):
+        finevox.write(blobs(0)[0], tmp_path / "in" / f"{name}.nii")
+    assert redone(tmp_path / "in", model, tmp_path / "in") == ["case_0000", "case_0001", "s1", "s2"]
+    assert redone(tmp_path / "in", model, tmp_path / "in") == []
+
+
+def test_numbered_channels_follow_their_dataset_json(tmp_path):
+    names = {"0": "T1", "1": "T1ce", "2": "T2", "3": "Flair"}
+    (tmp_path / "dataset.json").write_text(json.dumps({"channel_names": names, "labels": {}}))
+    for index in range(4):
+        finevox.write(blobs(0)[0], tmp_path / f"imagesTs/b_{index:04}.nii")
+    (case,) = find_scans([tmp_path / "imagesTs"], ("FLAIR", "T1", "T1ce", "T2"), ReadOptions())
+    assert [path.stem[-1] for path in case.images] == ["3", "0", "1", "2"]
 
 
 def test_a_bad_scan_is_listed_and_sets_the_exit_status(cli, run, scans, tmp_path):

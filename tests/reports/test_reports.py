@@ -106,6 +106,13 @@ def test_key_slices_put_the_patients_left_on_the_right(tmp_path_factory, turn):
     assert (places[places > 2] < 2.5).all()
 
 
+def test_unlabelled_voxels_are_no_errors(tmp_path):
+    scan, mask = marked()
+    truth = replace(mask, array=np.where(np.arange(32) % 2, 9, mask.array))
+    finevox.report(scan, mask, tmp_path / "r.html", truth=truth, ignore_label=9)
+    assert "marker</td>\n<td>1.000" in (tmp_path / "r.html").read_text().replace("  ", "")
+
+
 def test_a_volume_shows_itself():
     scan, mask = marked()
     assert len(red_pixels(scan._repr_png_())) == 0 < len(red_pixels(mask._repr_png_()))

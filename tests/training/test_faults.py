@@ -18,7 +18,8 @@ def stop_after(steps):
 
     def on_progress(progress):
         if progress.stage.startswith("Training") and next(counter) == steps:
-            signal.raise_signal(signal.SIGTERM)
+            for _ in range(2):  # As from a scheduler and from a launcher.
+                signal.raise_signal(signal.SIGTERM)
 
     return on_progress
 
@@ -82,6 +83,39 @@ def test_a_gpu_out_of_memory_is_named(stopped, monkeypatch):
     with pytest.raises(TrainingError, match="ran out of memory"):
         train()
     assert (folder / "checkpoint-0.safetensors").exists()
+
+
+def test_a_fault_in_validation_leaves_the_trained_model(stopped, monkeypatch):
+    def overflow(*arguments):
+        raise MemoryError
+
+    folder, train = stopped
+    monkeypatch.setattr("finevox.training.validation.Validation.scores", overflow)
+    with pytest.raises(TrainingError, match="CPU ran out of memory"):
+        train()
+    assert finevox.load_model(folder).info.provenance.steps == 8
+
+
+def test_a_damaged_interim_model_does_not_stop_the_run(stopped):
+    folder, train = stopped
+    flip_a_bit(folder / "model.safetensors")
+    assert train().info.provenance.steps == 8
+
+
+def test_an_interrupted_cache_is_never_used(dataset, tmp_path):
+    def stop(progress):
+        if progress.stage == "Preparing" and progress.done > 0.5:
+            raise KeyboardInterrupt
+
+    with pytest.raises(KeyboardInterrupt):
+        finevox.train(dataset, tmp_path / "a", steps=2, recipe=TINY, on_progress=stop)
+    again, whole = (finevox.train(dataset, tmp_path / n, steps=2, recipe=TINY) for n in "ab")
+    assert torch.equal(weights_of(again), weights_of(whole))
+
+
+def test_a_run_is_not_put_into_its_dataset(dataset):
+    with pytest.raises(finevox.InputError, match="dataset's own folder"):
+        finevox.train(dataset, dataset, steps=1)
 
 
 def test_two_commands_cannot_share_a_run(stopped):

@@ -32,7 +32,9 @@ def batch(outputs):
     return torch.randn(2, outputs, 6, 6, 6, generator=generator), classes
 
 
-def test_loss_is_monais_dice_and_torchs_cross_entropy():
+@pytest.mark.parametrize("limit", [0, 10**6])
+def test_loss_is_monais_dice_and_torchs_cross_entropy(limit, monkeypatch):
+    monkeypatch.setattr("finevox.training.losses._MAX_SCATTERED", limit)
     logits, classes = batch(3)
     dice = monai.DiceLoss(
         False, to_onehot_y=True, softmax=True, batch=True, smooth_nr=1, smooth_dr=1

@@ -9,7 +9,7 @@ from torch.nn import functional
 
 from finevox.crf.lattice import Box
 
-_TILE = {"cpu": (32, 96, 128), "cuda": (256, 512, 512)}
+_TILE = {"cpu": (32, 96, 128), "cuda": (64, 256, 256)}
 
 
 def tiles(shape: Sequence[int], device: torch.device) -> Iterator[Box]:

@@ -114,6 +114,8 @@ def survey(
     def examine(case: Case) -> CaseFacts | list[str]:
         try:
             scan = case.read_image()
+        except MemoryError:
+            return ["there is not enough memory to read it."]
         except InputError as error:
             return [str(error), *_label_fault(case)]
         try:

@@ -51,6 +51,14 @@ def open_described(root: Path, options: ReadOptions) -> Dataset | None:
     )
 
 
+def described_channels(images: Path) -> tuple[str, ...]:
+    """The names of the channels in a folder such as `imagesTs`, if a `dataset.json` gives them."""
+    path = images.absolute().parent / "dataset.json"
+    if not (images.absolute().name.startswith("images") and path.is_file()):
+        return ()
+    return tuple(name for _, name in sorted(read_record(path, _Description).channels.items()))
+
+
 def _numbered_cases(root: Path, channels: int) -> list[Case]:
     images, labels = (
         {io.case_name(path): path for path in sorted(root.glob(pattern)) if io.is_volume_file(path)}

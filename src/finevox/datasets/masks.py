@@ -18,6 +18,15 @@ from finevox.io.tree import locate
 PROBABILITIES_SUFFIX = "_probabilities"
 
 
+def probabilities_path(mask: Path) -> Path:
+    return mask.with_name(f"{case_name(mask)}{PROBABILITIES_SUFFIX}.nii.gz")
+
+
+def receipt_path(mask: Path) -> Path:
+    """Where `predict` notes what a mask in a cohort's folder was made from."""
+    return mask.parent / ".finevox" / f"{mask.name}.json"
+
+
 def find_masks(path: Path, options: ReadOptions) -> list[Case]:
     """The masks in a file, a folder or a dataset, with whatever names their labels."""
     node = locate(path)

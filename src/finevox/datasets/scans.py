@@ -1,17 +1,20 @@
 """Turning the paths that a user gives to `predict` into cases."""
 
+import logging
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 
 from finevox.datasets.case import Case
+from finevox.datasets.description import described_channels
 from finevox.datasets.layouts import find_dataset
-from finevox.datasets.masks import PROBABILITIES_SUFFIX
+from finevox.datasets.masks import PROBABILITIES_SUFFIX, receipt_path
 from finevox.errors import InputError
 from finevox.io import ReadOptions, case_name, is_volume_file
 from finevox.io.channels import LABEL_KEYS, channel_key, split_channel
 from finevox.io.probing import first_instance, holds_dicom
 from finevox.io.tree import Node, locate
 
+log = logging.getLogger(__name__)
 _MAX_DEPTH = 4
 # A scan, and the name of the case that it is, or is a channel of.
 Entry = tuple[Path, str]
@@ -32,6 +35,10 @@ def find_scans(
         dataset = None if is_volume_file(path) else find_dataset(path, options)
         if dataset and dataset.layout != "BraTS":
             cases += dataset.cases
+            if (path / "imagesTs").is_dir():
+                log.info(
+                    "%s is not among the labelled cases. Name it to segment it.", path / "imagesTs"
+                )
         elif found := list(finder.entries(locate(path), _MAX_DEPTH)):
             entries |= dict.fromkeys(found)
         else:
@@ -54,6 +61,7 @@ class _Finder:
     ) -> None:
         self.channel_names, self.options, self.skip = channel_names, options, skip
         self.index_of = {f"{index:04}": index for index in range(len(channel_names))}
+        self.orders, self.has_assumed = dict[Path, tuple[str, ...]](), False
         if len(channel_names) > 1:
             self.index_of |= {channel_key(name): index for index, name in enumerate(channel_names)}
 
@@ -80,7 +88,10 @@ class _Finder:
         found = [(each.path, case_name(each.path)) for each in children if _is_scan_file(each.path)]
         files = len(found)
         for child in children if depth else ():
-            if child.is_folder:
+            if child.is_folder and channel_key(child.path.name) not in (
+                *LABEL_KEYS,
+                "segmentations",
+            ):
                 below = list(self.entries(child, depth - 1))
                 # A scan alone in its folder, as `case/ct.nii.gz` is, takes the folder's name.
                 is_alone = len(below) == 1 and split_channel(below[0][0])[1] not in self.index_of
@@ -99,12 +110,17 @@ class _Finder:
     def grouped(self, entries: Iterable[Entry]) -> list[Case]:
         """Scans named for a channel, or its number, form one case; others are one each."""
         names, groups, cases = self.channel_names, dict[tuple[Path, str], dict[int, Path]](), []
-        for path, own_name in entries:
-            name, key = split_channel(path)
-            # `scan_0001` is a case, not a channel, unless the model has such a channel.
-            if key not in self.index_of:
-                cases.append(Case(own_name, (path,), channel_names=names, options=self.options))
+        entries = list(entries)
+        parts = [split_channel(path) for path, _ in entries]
+        # `scan_0001` is a case unless the model has such a channel, and `scan_0000` is then too.
+        numbered = {name for name, key in parts if key.isdecimal() and key not in self.index_of}
+        for (path, own_name), (name, key) in zip(entries, parts, strict=True):
+            if key not in self.index_of or (name in numbered and len(names) == 1):
+                own = self._order_in(path.parent) if is_volume_file(path) else names
+                cases.append(Case(own_name, (path,), channel_names=own, options=self.options))
                 continue
+            if key.isdecimal() and len(names) > 1:
+                key = channel_key(self._order_in(path.parent)[int(key)])
             group = groups.setdefault((path.parent, name or case_name(path.absolute().parent)), {})
             if group.setdefault(self.index_of[key], path) != path:
                 raise InputError(
@@ -119,12 +135,25 @@ class _Finder:
             cases.append(Case(name, images, channel_names=names, options=self.options))
         return cases
 
+    def _order_in(self, folder: Path) -> tuple[str, ...]:
+        """The order of channels that have only numbers: their dataset's, else the model's."""
+        names = self.channel_names
+        if len(names) > 1 and folder not in self.orders:
+            stated = described_channels(folder)
+            if sorted(map(channel_key, stated)) == sorted(map(channel_key, names)):
+                self.orders[folder] = stated
+            elif not self.has_assumed and not names[0].isdecimal():
+                log.info("Channels without names are taken to be %s.", ", ".join(names))
+                self.has_assumed = True
+        return self.orders.get(folder, names)
+
 
 def _is_scan_file(path: Path) -> bool:
     is_output = split_channel(path)[1] in LABEL_KEYS or case_name(path).endswith(
         PROBABILITIES_SUFFIX
     )
-    return is_volume_file(path) and not is_output and not path.name.lower().endswith(".seg.nrrd")
+    is_mask = is_output or path.name.lower().endswith(".seg.nrrd") or receipt_path(path).exists()
+    return is_volume_file(path) and not is_mask
 
 
 def _is_multi_frame(file: Node) -> bool:

@@ -9,7 +9,7 @@ from pathlib import Path
 
 from finevox import io
 from finevox.datasets import Case, find_scans
-from finevox.datasets.masks import PROBABILITIES_SUFFIX
+from finevox.datasets.masks import probabilities_path, receipt_path
 from finevox.errors import InputError, OutputError
 from finevox.files import PathLike, refuse_overwriting, remove_partials
 from finevox.inference import receipts
@@ -90,7 +90,7 @@ def predict(
             case,
             mask,
             output_format(mask, format),
-            probabilities=_probabilities_path(mask) if probabilities else None,
+            probabilities=probabilities_path(mask) if probabilities else None,
             drawn=drawn.get(case.name),
             reference=None if reference is None else Path(reference),
             tta=tta,
@@ -102,7 +102,7 @@ def predict(
     written += [output / receipts.VOLUMES_NAME] if is_folder else []
     refuse_overwriting(written, [*paths, *(p for c in (*cases, *drawn.values()) for p in c.paths)])
     _refuse_replacing_scans(masks, paths)
-    remove_partials([*written, *map(receipts.path_of, masks)])
+    remove_partials([*written, *map(receipt_path, masks)])
     if is_spread:
         from finevox.inference.cluster import run_on_cluster
 
@@ -116,8 +116,11 @@ def predict(
     if report and (made := [each for each in results if not each.error]):
         from finevox.reports.predicted import report_predictions
 
+        # An error's further lines may quote a header, which no report may.
         mask_of, volumes_ml = {e.case: e.path for e in made}, {e.case: e.volumes_ml for e in made}
-        report_predictions(Path(report), cases, mask_of, volumes_ml, errors)
+        report_predictions(
+            Path(report), cases, mask_of, volumes_ml, [e.splitlines()[0] for e in errors]
+        )
     if errors:
         raise CohortError(results)
     return results
@@ -149,10 +152,6 @@ def _collected(
     if reused := sum(result.reused for result in results.values()):
         log.info("Kept %d mask(s) that were made from the same input and model.", reused)
     return [results[case.name] for case in cases]
-
-
-def _probabilities_path(mask: Path) -> Path:
-    return mask.with_name(f"{io.case_name(mask)}{PROBABILITIES_SUFFIX}.nii.gz")
 
 
 def _refuse_replacing_scans(outputs: Sequence[Path], inputs: Sequence[Path]) -> None:

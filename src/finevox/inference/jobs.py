@@ -9,10 +9,9 @@ from itertools import starmap
 from pathlib import Path
 from typing import TypeVar
 
-import torch
-
 from finevox import io
 from finevox.datasets import Case
+from finevox.devices import exhausted_memory
 from finevox.errors import InputError, OutputError
 from finevox.inference import receipts
 from finevox.inference.completion import completed
@@ -99,7 +98,9 @@ def run_jobs(jobs: Sequence[Job], model: Model) -> Iterator[Segmented]:
 
 
 def failed(job: Job, cause: str) -> Segmented:
-    return Segmented(job.case.name, job.path, {}, error=cause)
+    stale = f" The earlier {job.path} is left as it was."
+    is_stale = job.path.exists() and not cause.startswith(str(job.path))
+    return Segmented(job.case.name, job.path, {}, error=cause + stale * is_stale)
 
 
 def _attempt(job: Job, stage: Callable[[], T]) -> T | Segmented:
@@ -110,18 +111,17 @@ def _attempt(job: Job, stage: Callable[[], T]) -> T | Segmented:
         raise
     except InputError as error:
         return failed(job, str(error))
-    except torch.OutOfMemoryError:
-        return failed(job, f"{job.case.name}: the GPU ran out of memory. Use --device cpu.")
-    except MemoryError:
-        return failed(job, f"{job.case.name}: there is not enough memory for it.")
     except Exception as error:
+        if where := exhausted_memory(error):
+            advice = " Use --device cpu." if where == "GPU" else ""
+            return failed(job, f"{job.case.name}: the {where} ran out of memory.{advice}")
         log.debug("%s failed", job.case.name, exc_info=True)
         return failed(job, f"{job.case.name}: unexpected {type(error).__name__}: {error}")
 
 
 def _read(job: Job) -> _Loaded | Segmented:
     key = job.key()
-    if key and (volumes_ml := receipts.earlier_volumes(job.path, key, job.probabilities)):
+    if job.maker and (volumes_ml := receipts.kept_volumes(job.path, key, bool(job.probabilities))):
         return Segmented(job.case.name, job.path, volumes_ml, reused=True)
     scan = job.case.read_image()
     reference = io.read(job.reference, series=job.case.options.series) if job.reference else None
@@ -141,11 +141,12 @@ def _segment(job: Job, work: _Loaded, model: Model) -> _Loaded:
 
 
 def _write(job: Job, work: _Loaded) -> Segmented:
-    receipts.withdraw(job.path)
+    if job.maker:
+        receipts.withdraw(job.path)
     io.write(work.volume, job.path, format=job.format, reference=work.reference)
     if job.probabilities and work.probabilities:
         io.write(work.probabilities, job.probabilities)
     volumes_ml = work.volume.volumes_ml()
     if job.maker:
-        receipts.issue(job.path, job.case.name, work.key, volumes_ml, job.probabilities)
+        receipts.issue(job.path, job.case.name, work.key, volumes_ml, bool(job.probabilities))
     return Segmented(job.case.name, job.path, volumes_ml)

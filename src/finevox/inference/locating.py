@@ -17,7 +17,7 @@ def model_path(model: PathLike) -> Path:
     path = Path(model)
     file = path / MODEL_NAME if path.is_dir() else path
     if name := _built_in_name(model):
-        if not file.is_file():
+        if not (file.is_file() or (path / "run.json").is_file()):
             return Path(__file__).parents[1] / "models" / name / MODEL_NAME
         if isinstance(model, str):
             raise InputError(

@@ -2,6 +2,7 @@
 
 import json
 import logging
+import os
 import warnings
 from pathlib import Path
 from typing import Any
@@ -64,6 +65,8 @@ def export(model: Model | PathLike, output: PathLike) -> float:
     generator = torch.Generator().manual_seed(0)
     windows = torch.randn(3, plan.layout.inputs, *plan.patch, generator=generator)
     description = _description(model)
+    # Unless told so before it loads, ONNX Runtime reports its use over the network.
+    os.environ["ORT_DISABLE_TELEMETRY"] = "1"
     graph = _converted(ensemble, windows[:2])
     graph.metadata_props.add(key="finevox", value=json.dumps(description, indent=1))
     content = graph.SerializeToString()

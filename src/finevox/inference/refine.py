@@ -26,11 +26,13 @@ from finevox.preprocess.frame import Frame
 from finevox.preprocess.plan import Normalisation
 from finevox.records import describe_invalid
 from finevox.targets import Target
-from finevox.volume import Volume, label_values
+from finevox.volume import Volume, label_counts, label_values
 
 log = logging.getLogger(__name__)
-DEFAULT_CT = CRFSettings(theta_alpha_mm=10, theta_beta=10, theta_gamma_mm=3, k1=4, k2=1)
-DEFAULT_MR = CRFSettings(theta_alpha_mm=10, theta_beta=5, theta_gamma_mm=3, k1=1, k2=0)
+GENTLE = CRFSettings(theta_alpha_mm=10, theta_beta=5, theta_gamma_mm=3, k1=1, k2=0)
+# Strong messages suit large organs in CT, and would outvote a small structure.
+STRONG = CRFSettings(theta_alpha_mm=10, theta_beta=10, theta_gamma_mm=3, k1=4, k2=1)
+_LARGE_ML = 400
 # The first paper's window: centre 100 HU, width 500.
 _SOFT_TISSUE = Normalisation(method="fixed", window=(-150, 350))
 _BLUR_MM = 3.0
@@ -53,27 +55,35 @@ def refine(
         probabilities: Classes or nested regions in 4D, a foreground probability in 3D,
             nnU-Net's `.npz`, or a hard mask.
         settings: Any of `theta_alpha_mm`, `theta_beta`, `theta_gamma_mm`, `k1` and `k2`, in
-            place of the defaults for CT or MR.
+            place of the defaults, which suit the modality and the structures' sizes.
     """
     scan = (
         image
         if isinstance(image, Volume)
         else io.read(image, series=series, orientation=orientation)
     )
-    try:
-        crf = CRFSettings.model_validate(default_settings(scan).model_dump() | dict(settings or {}))
-    except ValidationError as error:
-        raise InputError(f"{describe_invalid(error, CRFSettings)}.") from error
     if not isinstance(probabilities, Volume):
         probabilities = read_output(Path(probabilities), scan, orientation)
     prediction, foreign = _as_prediction(scan, probabilities, device)
+    try:
+        crf = CRFSettings.model_validate(
+            default_settings(prediction, foreign.is_mask).model_dump() | dict(settings or {})
+        )
+    except ValidationError as error:
+        raise InputError(f"{describe_invalid(error, CRFSettings)}.") from error
     classes = prediction.classes(crf)
     mask = on_grid_of(scan, foreign.coding.decode(classes), prediction)
     return replace(mask, label_names=foreign.label_names, targets=foreign.targets)
 
 
-def default_settings(scan: Volume) -> CRFSettings:
-    return DEFAULT_CT if is_ct(scan) else DEFAULT_MR
+def default_settings(prediction: Prediction, is_mask: bool) -> CRFSettings:
+    scan = prediction.scan
+    # Even at its border a mask has a lead of over one logit, which a message must first undo.
+    gentle = GENTLE.model_copy(update={"k1": GENTLE.k1 + 1.5 * is_mask})
+    if not is_ct(scan):
+        return gentle
+    voxels = [count for own, count in label_counts(prediction.classes()).items() if own]
+    return STRONG if min(voxels, default=0) * scan.grid.voxel_mm3 > 1000 * _LARGE_ML else gentle
 
 
 def grey_rule(scan: Volume) -> Normalisation:
@@ -102,7 +112,7 @@ def tune_crf(
             f"{MIN_CASES}. Files are matched by case name."
         )
     examples = list(_examples(pairs, device))
-    default = default_settings(examples[0].prediction.scan)
+    default = default_settings(examples[0].prediction, is_mask=False)
     best, masks = fit_crf(examples, blur_mm=_BLUR_MM, first=default, on_progress=on_progress)
     before = _mean_dice(examples, [example.prediction.classes() for example in examples])
     log.info(

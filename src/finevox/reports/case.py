@@ -30,6 +30,7 @@ def report(
     *,
     truth: Volume | PathLike | None = None,
     targets: Sequence[Target | str] = (),
+    ignore_label: int | None = None,
     title: str | None = None,
     structures: Sequence[str] = (),
     series: str | None = None,
@@ -39,7 +40,7 @@ def report(
 
     Args:
         truth: With it, the report shows the errors and the measures too.
-        targets: What to compare with the truth, as in `evaluate`.
+        targets: What to compare with the truth, as in `evaluate`; `ignore_label` likewise.
         title: By default, the name of the mask's file.
         structures: The mask's structures to take, as in `read`; the next two likewise.
     """
@@ -51,12 +52,14 @@ def report(
         image = io.read(image, series=series, orientation=orientation)
     if title is None:
         title = "Segmentation" if isinstance(mask, Volume) else io.case_name(Path(mask).absolute())
-    mask = _mask(mask, image, ReadOptions(None, orientation, tuple(structures)))
-    truth = None if truth is None else _mask(truth, image, ReadOptions(None, orientation))
+    mask, _ = _mask(mask, image, ReadOptions(None, orientation, tuple(structures)))
+    if truth is not None:
+        truth, stated = _mask(truth, image, ReadOptions(None, orientation))
+        ignore_label = stated if ignore_label is None else ignore_label
     sources = [each.source for each in (image, mask, truth) if each and each.source]
     refuse_overwriting([output], (path for each in sources for path in (each.path, *each.files)))
-    matches = match_targets(mask, truth, targets) if truth else []
-    write_case(Scene.of(image, mask, truth, matches), output, title)
+    matches = match_targets(mask, truth, targets, ignore_label) if truth else []
+    write_case(Scene.of(image, mask, truth, matches, ignore_label), output, title)
 
 
 def write_case(scene: Scene, output: Path, title: str) -> None:
@@ -66,7 +69,9 @@ def write_case(scene: Scene, output: Path, title: str) -> None:
         return
     scores = None
     if scene.mask and scene.truth:
-        scores = score_masks(scene.mask, scene.truth, scene.structures, case=title).rows
+        scores = score_masks(
+            scene.mask, scene.truth, scene.structures, case=title, ignore_label=scene.ignore_label
+        ).rows
     library = resources.files(__package__) / "niivue"
     write_page(
         output,
@@ -83,13 +88,16 @@ def write_case(scene: Scene, output: Path, title: str) -> None:
     )
 
 
-def _mask(given: Volume | PathLike, scan: Volume, options: ReadOptions) -> Volume:
+def _mask(
+    given: Volume | PathLike, scan: Volume, options: ReadOptions
+) -> tuple[Volume, int | None]:
+    """With its dataset's ignore label."""
     if isinstance(given, Volume):
-        return given.as_mask()
+        return given.as_mask(), None
     # A dataset around the file, or BraTS's way of naming it, names its labels.
     if len(cases := find_masks(Path(given), options)) == 1:
-        return cases[0].read_label(scan)
-    return io.Reader(options, scan, is_mask=True).read(Path(given)).as_mask()
+        return cases[0].read_label(scan), cases[0].ignore_label
+    return io.Reader(options, scan, is_mask=True).read(Path(given)).as_mask(), None
 
 
 def _volumes_and_intensities(scene: Scene) -> list[dict[str, Any]]:

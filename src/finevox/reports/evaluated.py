@@ -6,7 +6,6 @@ from dataclasses import replace
 from pathlib import Path
 
 from finevox.datasets import Case, find_scans
-from finevox.errors import InputError
 from finevox.files import PathLike
 from finevox.io import ReadOptions, is_volume_file
 from finevox.io.channels import split_channel
@@ -39,9 +38,9 @@ class EvaluationReport:
         if self.images:
             is_alone = len({id(each) for each in self.scans.values()}) == 1 and not self.pictures
             if not (case := next(iter(self.scans.values())) if is_alone else self.scans.get(name)):
-                raise InputError(f"{self.images}: has no scan named {name}.")
+                log.warning("%s: has no scan named %s, so its masks show alone.", self.images, name)
         scan = case.read_image() if case and case.images else None
-        if scan is None and not self.pictures:
+        if scan is None and not (self.pictures or self.images):
             log.info("The report shows the masks alone. Name their scans with --images.")
         self.pictures[name] = thumbnail(Scene.of(scan, mask, truth, matches))
 

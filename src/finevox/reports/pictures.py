@@ -26,7 +26,9 @@ def figure(scene: Scene, height: int = 640) -> bytes:
     for row, side in zip(rows, sides, strict=True) if scene.truth else ():
         font = ImageFont.load_default(height // 10)
         ImageDraw.Draw(row).text((height // 20, height // 20), side.title(), _WHITE, font)
-    picture = _with_legend(Image.fromarray(np.vstack(rows)), scene, max(height // 12, 20))
+    picture = _with_legend(
+        Image.fromarray(np.vstack([np.asarray(row) for row in rows])), scene, max(height // 12, 20)
+    )
     return _encoded(picture.reduce(2), "PNG", compress_level=3)
 
 

@@ -38,6 +38,7 @@ class Scene:
     mask: Volume | None
     truth: Volume | None
     structures: tuple[Shown, ...]
+    ignore_label: int | None = None
 
     @classmethod
     def of(
@@ -46,6 +47,7 @@ class Scene:
         mask: Volume,
         truth: Volume | None = None,
         matches: Sequence[Match] = (),
+        ignore_label: int | None = None,
     ) -> "Scene":
         """`matches` says which labels of `mask` stand for which of `truth`."""
         own = {frozenset(target.values): (target.name, c) for target, c in structures_of(mask)}
@@ -61,7 +63,9 @@ class Scene:
         )
         first = _upright(scan or mask)
         truth = truth and truth.aligned_to(first)
-        return cls(first.grid, scan and first, mask.aligned_to(first), truth, structures)
+        return cls(
+            first.grid, scan and first, mask.aligned_to(first), truth, structures, ignore_label
+        )
 
     @classmethod
     def of_scan(cls, scan: Volume) -> "Scene":
@@ -82,6 +86,9 @@ class Scene:
         result = np.zeros_like(labels, np.uint16)
         for own, structure in self.outermost_first:
             result[holds(labels, structure.truth if true else structure.predicted)] = own
+        if true and self.ignore_label is not None:
+            # Where nobody labelled, the mask cannot be wrong.
+            return np.where(labels == self.ignore_label, self.classes(box), result)
         return result
 
     @property

@@ -1,5 +1,6 @@
 """Prepared cases on disk: float16 images and uint8 classes, mapped into memory as needed."""
 
+import shutil
 from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
@@ -36,6 +37,7 @@ class CachedCase:
 
 def write_cache(folder: Path, cases: Iterable[tuple[Tensor, Array]]) -> None:
     """Store pairs of an image (channels, X, Y, Z) and its classes. The index is written last."""
+    shutil.rmtree(folder, ignore_errors=True)  # What a kill or damage has left of an earlier one.
     shapes, darkest, anchors, voxels, checksums = [], [], [], [], [0, 0]
     with (
         atomic_path(folder / "images") as images_path,
@@ -76,7 +78,10 @@ class Cache:
             anchors = np.split(index["anchors"], np.cumsum(index["anchor_rows"])[:-1])
         images = torch.from_numpy(np.memmap(folder / "images", np.float16, mode="r+"))
         classes = torch.from_numpy(np.memmap(folder / "classes", np.uint8, mode="r+"))
-        if device.type == "cuda" and 4 * images.nbytes < torch.cuda.mem_get_info(device)[0]:
+        if (
+            device.type == "cuda"
+            and 4 * (images.nbytes + classes.nbytes) < torch.cuda.mem_get_info(device)[0]
+        ):
             images, classes = images.to(device), classes.to(device)
         self.cases = [
             CachedCase(image.view(shape), own.view(shape[:3]), *rest)

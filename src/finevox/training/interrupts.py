@@ -8,13 +8,13 @@ from contextlib import contextmanager
 
 @contextmanager
 def deferred_interrupts() -> Iterator[threading.Event]:
-    """Yield an event that the first signal sets. The same one again interrupts at once."""
-    requested, seen = threading.Event(), set[int]()
+    """Yield an event that the first signal sets. A second Ctrl-C interrupts at once."""
+    requested = threading.Event()
 
     def note(number: int, frame: object) -> None:
-        if number in seen:
+        # Schedulers and launchers often deliver one SIGTERM twice.
+        if requested.is_set() and number == signal.SIGINT:
             raise KeyboardInterrupt
-        seen.add(number)
         requested.set()
 
     is_main = threading.current_thread() is threading.main_thread()

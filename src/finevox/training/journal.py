@@ -1,6 +1,7 @@
 """A run's log as it grows: a CSV, and TensorBoard events where that is installed."""
 
 from collections.abc import Sequence
+from contextlib import suppress
 from importlib.util import find_spec
 from typing import Any
 
@@ -22,12 +23,15 @@ class Journal:
             for row in state.log
         ]
         write_text(self.folder.log, csv_text(rows))
+        # The events only repeat the CSV, so a run need not stop for them.
         if find_spec("tensorboard"):
-            self._add_event(fold)
+            with suppress(OSError):
+                self._add_event(fold)
 
     def close(self) -> None:
         for writer in self.events.values():
-            writer.close()
+            with suppress(OSError):
+                writer.close()
 
     def _add_event(self, fold: int) -> None:
         row = self.folds[fold].log[-1]

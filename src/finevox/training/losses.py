@@ -11,6 +11,8 @@ from finevox.training.recipe import Loss
 from finevox.training.team import Team
 
 _BALANCED_SHARE = 0.8
+# Adding more values than this one by one loses precision, and stalls a GPU.
+_MAX_SCATTERED = 1 << 20
 
 
 class Objective:
@@ -48,9 +50,13 @@ class Objective:
     ) -> tuple[Tensor, Tensor, Tensor]:
         log_probabilities = logits.log_softmax(dim=0)
         log_true = log_probabilities.gather(0, classes[None])[0]
-        zeros = logits.new_zeros(len(logits))
-        overlap = zeros.index_add(0, classes, log_true.exp())
-        counts = zeros.index_add(0, classes, torch.ones_like(log_true))
+        if len(classes) < _MAX_SCATTERED:
+            zeros = logits.new_zeros(len(logits))
+            overlap = zeros.index_add(0, classes, log_true.exp())
+            counts = zeros.index_add(0, classes, torch.ones_like(log_true))
+        else:
+            is_own = classes == torch.arange(len(logits), device=classes.device)[:, None]
+            overlap, counts = (is_own * log_true.exp()).sum(dim=1), is_own.sum(dim=1)
         total = log_probabilities.exp().sum(dim=1) + counts
         return overlap[1:], total[1:], -(log_true @ weights.index_select(0, classes))
 

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from functools import partial
 from importlib.metadata import version
 from math import inf, isnan, prod
+from time import monotonic
 from typing import Any
 
 import numpy as np
@@ -24,6 +25,7 @@ from finevox.preprocess.coding import Coding
 from finevox.training.cache import Cache
 from finevox.training.clock import Clock, OnProgress, Progress, too_little_time
 from finevox.training.initial import initial_member
+from finevox.training.interrupts import deferred_interrupts
 from finevox.training.journal import Journal
 from finevox.training.losses import Objective
 from finevox.training.report import write_run_report
@@ -64,20 +66,27 @@ class Run:
         trainers = [self._trainer(cache, fold) for fold in range(len(self.setup.split.folds))]
         if steps := sum(trainer.state.step for trainer in trainers):
             log.info("Resuming after %d steps.", steps)
+            # Starting again must not eat what was left of the schedule.
+            self.clock.started = monotonic()
         journal = Journal(self.folder, [trainer.state for trainer in trainers])
         try:
             with closing(journal):
                 for fold, trainer in enumerate(trainers):
                     self._train(trainer, fold, self._window_voxels(cache), journal)
             self.team.from_leader(partial(self._conclude, trainers))
-        except KeyboardInterrupt:
-            if self.team.leads and trainers[0].state.step and not self.folder.is_finished:
-                self._save_interrupted(trainers)
+        except BaseException as error:
+            # After a fault in validation the weights are as good as after an interrupt.
+            is_sound = isinstance(error, KeyboardInterrupt) or trainers[-1].state.progress >= 1
+            if self.team.leads and is_sound and trainers[0].state.step:
+                with deferred_interrupts():
+                    self._save_interrupted(trainers)
             raise
 
     def _save_interrupted(self, trainers: list[Trainer]) -> None:
         """A half-trained fold would only spoil those that are finished."""
         kept = [each for each in trainers if each.state.progress >= 1] or trainers[:1]
+        if self.folder.is_finished or not all(each.is_finite for each in kept):
+            return
         changes = {"members": len(kept), "provenance": self._provenance(kept, interrupted=True)}
         info = self.setup.info.model_copy(update=changes)
         Model(info, [each.member for each in kept]).save(self.folder.model)

@@ -15,7 +15,7 @@ from pydantic import NonNegativeInt, PositiveInt
 from finevox.datasets import Dataset
 from finevox.datasets.case import SPLITS_NAME
 from finevox.datasets.splits import Split
-from finevox.errors import OutputError, TrainingError
+from finevox.errors import InputError, OutputError, TrainingError
 from finevox.files import write_text
 from finevox.inference.fitting import Anatomy
 from finevox.inference.info import ModelInfo
@@ -80,7 +80,16 @@ class RunFolder:
 
     @property
     def is_finished(self) -> bool:
-        return self.model.exists() and not read_model_file(self.model)[1].provenance.interrupted
+        try:
+            return self.model.exists() and not read_model_file(self.model)[1].provenance.interrupted
+        except InputError:
+            if self.has_checkpoints:
+                return False
+            raise
+
+    @property
+    def has_checkpoints(self) -> bool:
+        return any(self.path.glob("checkpoint-*.safetensors"))
 
     def checkpoint(self, fold: int) -> Path:
         return self.path / f"checkpoint-{fold}.safetensors"
@@ -120,7 +129,7 @@ class RunFolder:
         )
         if not changes:
             return setup
-        if not (self.model.exists() or self.checkpoint(0).exists()):
+        if not (self.model.exists() or self.has_checkpoints):
             return None
         raise TrainingError(
             f"{self.path}: holds a run with other settings ({'; '.join(changes)}). "

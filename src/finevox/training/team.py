@@ -13,7 +13,7 @@ import torch
 from torch import Tensor, distributed, nn
 
 from finevox.devices import choose_device
-from finevox.errors import FinevoxError, TrainingError
+from finevox.errors import FinevoxError, InputError, TrainingError
 
 # The others wait while the leader prepares or validates, which may take hours.
 _PATIENCE = timedelta(days=1)
@@ -33,6 +33,8 @@ class Team:
         if int(os.environ.get("WORLD_SIZE", 1)) < 2 or "MASTER_ADDR" not in os.environ:
             return cls(chosen)
         if chosen.type == "cuda":
+            if chosen.index is not None and int(os.environ.get("LOCAL_WORLD_SIZE", 1)) > 1:
+                raise InputError(f"--device {device} would put all ranks on one GPU. Give cuda.")
             own = os.environ.get("LOCAL_RANK", 0) if chosen.index is None else chosen.index
             torch.cuda.set_device(chosen := choose_device(f"cuda:{own}"))
         if not distributed.is_initialized():
@@ -84,14 +86,20 @@ class Team:
         return nn.parallel.DistributedDataParallel(learner, broadcast_buffers=False)
 
     @contextmanager
-    def losses_named(self) -> Iterator[None]:
+    def faults_named(self) -> Iterator[None]:
         """Turns the error of a broken connection into one that a user can act on."""
         try:
             yield
-        except RuntimeError as error:
-            if self.size > 1 and (isinstance(error, distributed.DistError) or "gloo" in str(error)):
+        except BaseException as error:
+            if self.size == 1:
+                raise
+            # An orderly shutdown would wait for ranks that are waiting for this one.
+            atexit.unregister(distributed.destroy_process_group)
+            is_gloos = isinstance(error, RuntimeError) and "gloo" in str(error)
+            if is_gloos or isinstance(error, distributed.DistError):
                 raise TrainingError(
-                    f"Rank {self.rank} lost contact with another. The same command resumes the run."
+                    f"Rank {self.rank} cannot reach the others: {error}\n"
+                    "Once that is mended, the same command resumes the run."
                 ) from error
             raise
 

@@ -2,20 +2,19 @@
 
 import hashlib
 import logging
-from collections.abc import Sequence
-from contextlib import ExitStack
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager
 from dataclasses import replace
 from math import inf
 from pathlib import Path
 from time import monotonic
 from typing import Any, Literal
 
-import torch
 from pydantic import ValidationError
 
 from finevox.datasets import Dataset, open_dataset
 from finevox.datasets.sparse import UNLABELLED
-from finevox.devices import keep_freed_memory
+from finevox.devices import exhausted_memory, keep_freed_memory
 from finevox.errors import InputError, TrainingError, unknown_name
 from finevox.files import PathLike
 from finevox.inference.locating import model_path
@@ -107,6 +106,10 @@ def train(
     except ValidationError as error:
         raise InputError(f"{describe_invalid(error)}.") from error
     folder = RunFolder(Path(run))
+    if folder.path.resolve() == dataset.splits_path.parent.resolve():
+        raise InputError(
+            f"{run}: is the dataset's own folder. Name a new one, such as {folder.path / 'run'}."
+        )
     cases = {case.name: case for case in dataset.cases}
 
     def set_up() -> str:
@@ -134,18 +137,25 @@ def train(
         log.info("Plan: %s, on %s.", setup.info.plan, team)
         return setup.model_dump_json()
 
-    with ExitStack() as held, team.losses_named():
+    with ExitStack() as held, team.faults_named(), _memory_named(folder):
         if text := team.from_leader(set_up):
             setup = Setup.model_validate_json(text)
             clock.budget = setup.seconds or inf
-            try:
-                Run(setup, cases, folder, team, clock, origin, on_progress).finish()
-            except torch.OutOfMemoryError as error:
-                raise TrainingError(
-                    f"{run}: the GPU ran out of memory. Free it and run the command again, or "
-                    "start another run with a recipe that sets a smaller patch or batch."
-                ) from error
+            Run(setup, cases, folder, team, clock, origin, on_progress).finish()
     return load_model(folder.model, device=str(team.device))
+
+
+@contextmanager
+def _memory_named(folder: RunFolder) -> Iterator[None]:
+    try:
+        yield
+    except (MemoryError, RuntimeError) as error:
+        if not (where := exhausted_memory(error)):
+            raise
+        raise TrainingError(
+            f"{folder.path}: the {where} ran out of memory. Free some and run the command again, "
+            "or start another run with a recipe that sets a smaller patch or batch."
+        ) from error
 
 
 def _labelled_as_asked(

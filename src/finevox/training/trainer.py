@@ -131,7 +131,10 @@ class Trainer:
             )
 
     def save(self) -> None:
-        self._recent_loss()  # Weights that have turned NaN must not replace good ones.
+        # Weights that have turned NaN must not replace good ones.
+        self._recent_loss()
+        if not self.is_finite:
+            raise self._diverged()
         self.state.elapsed = self.clock.elapsed
         if self.team.leads:
             save_checkpoint(self.checkpoint, self.learner, self.optimisers, self.state)
@@ -156,11 +159,18 @@ class Trainer:
         self.unread_losses.clear()
         self.losses.extend(values)
         if not all(map(isfinite, values)):
-            raise TrainingError(
-                f"{self.checkpoint.parent}: the loss turned NaN by step {self.state.step}. "
-                f"Lower the recipe's learning_rate (now {self.settings.learning_rate:g})."
-            )
+            raise self._diverged()
         return fmean(self.losses)
+
+    @property
+    def is_finite(self) -> bool:
+        return all(each.isfinite().all() for each in self.learner.state_dict().values())
+
+    def _diverged(self) -> TrainingError:
+        return TrainingError(
+            f"{self.checkpoint.parent}: the loss turned NaN by step {self.state.step}. "
+            f"Lower the recipe's learning_rate (now {self.settings.learning_rate:g})."
+        )
 
     @torch.no_grad()
     def validation_dice(self, batches: int) -> float | None:
@@ -171,7 +181,7 @@ class Trainer:
         size = len(coding.membership)
         counts = np.zeros((size, size))
         for number in range(batches):
-            images, classes = self.validation.batch(number)
+            images, classes = self.validation.batch(number, part=np.s_[:: self.team.size])
             started = time.monotonic()
             probabilities = coding.probabilities(self.member(images), dim=1)
             pairs = coding.decide(probabilities.transpose(0, 1)).int() * size + classes
