@@ -20,6 +20,9 @@ def main(steps: int, device: str) -> None:
         trainer.num_iterations_per_epoch = steps // trainer.num_epochs
         trainer.num_val_iterations_per_epoch = ceil(trainer.num_iterations_per_epoch / 5)
         trainer.run_training()
+        if device == "cpu":
+            # In its favour: mirroring would make validation eight times as slow.
+            trainer.inference_allowed_mirroring_axes = None
         trainer.perform_actual_validation(False)
         return
     # Untrained weights predict at the same speed as trained ones.

@@ -39,7 +39,7 @@ def why_not_hu(scan: Volume) -> str | None:
     sample = _sample(scan, 0, 4.0)[0].astype(np.float32)
     low, high = sample.min(), sample.max()
     span, body = f"its values run from {low:.4g} to {high:.4g}", sample[sample > max(low, _AIR_HU)]
-    if np.mean(sample < -1500) > 0.35 and np.mean(np.abs(sample) < 200) < 0.01:
+    if np.mean(sample < -1500) > 0.25 and np.mean(np.abs(sample) < 200) < 0.01:
         return (
             f"{span} and its tissue lies where air should, as when the intercept is applied twice"
         )

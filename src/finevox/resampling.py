@@ -3,7 +3,7 @@
 from dataclasses import replace
 
 import numpy as np
-from scipy import ndimage
+import scipy
 
 from finevox.geometry import Array, Grid, Reorientation
 from finevox.volume import Volume
@@ -17,7 +17,7 @@ def resample(volume: Volume, grid: Grid, *, fill: float = 0) -> Volume:
     new_to_old = np.linalg.solve(volume.affine, grid.affine)
 
     def interpolate(array: Array, order: int, mode: str) -> Array:
-        return ndimage.affine_transform(  # type: ignore[call-overload]
+        return scipy.ndimage.affine_transform(  # type: ignore[call-overload]
             array, new_to_old, output_shape=grid.shape, output=np.float32, order=order, mode=mode
         )
 

@@ -1,4 +1,6 @@
 import json
+import subprocess
+import sys
 
 import numpy as np
 import onnx
@@ -46,3 +48,21 @@ def test_an_export_segments_by_its_own_description(run, tmp_path):
     labels = np.array(described["values"])[probabilities[0].argmax(axis=0)]
     assert np.mean(labels == truth.array) > 0.98
     assert b"site-packages" not in (tmp_path / "model.onnx").read_bytes()
+
+
+def test_signals_still_arrive_after_models_come_and_go(run):
+    code = f"""
+import gc, signal, numpy, finevox
+scan = finevox.Volume(numpy.full((16, 16, 16), -1000), numpy.eye(4))
+models = [finevox.load_model({str(run)!r}) for _ in range(2)]
+for model in models:
+    model.segment(scan)
+del model
+while models:
+    del models[0]
+    gc.collect()
+signal.signal(signal.SIGINT, lambda *_: print("arrived"))
+signal.raise_signal(signal.SIGINT)
+"""
+    done = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True)
+    assert (done.returncode, done.stdout) == (0, "arrived\n")

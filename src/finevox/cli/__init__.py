@@ -1,5 +1,7 @@
 """The `finevox` command. Each subcommand imports what it needs when it runs."""
 
+import atexit
+import gc
 import logging
 import signal
 import sys
@@ -37,6 +39,9 @@ for _place, _module in enumerate(
 
 
 def main(arguments: Sequence[str] | None = None) -> None:
+    # The collector would walk torch's million objects many times as they load, and again at exit.
+    gc.set_threshold(200_000)
+    atexit.register(gc.freeze)
     log = logging.getLogger("finevox")
     handler = MessageHandler()
     log.addHandler(handler)

@@ -29,7 +29,7 @@ def compile_network(network: nn.Module, shape: Sequence[int]) -> Callable[[Tenso
         "INFERENCE_NUM_THREADS": torch.get_num_threads(),
         "ENABLE_CPU_PINNING": False,
     }
-    compiled = openvino.Core().compile_model(openvino.Model([logits], [window]), "CPU", settings)
+    compiled = _core().compile_model(openvino.Model([logits], [window]), "CPU", settings)
     outputs = compiled.output().shape[1]
     # A request holds one window's buffers, so each calling thread needs its own.
     idle: list[Any] = []
@@ -44,6 +44,14 @@ def compile_network(network: nn.Module, shape: Sequence[int]) -> Callable[[Tenso
         return result
 
     return run
+
+
+@cache
+def _core() -> Any:
+    """One for the process. Each core swaps the stack on which signals are handled, and two that
+    end out of order leave a freed one in place, so that the next Ctrl-C crashes.
+    """
+    return _import_without_telemetry().Core()
 
 
 @cache

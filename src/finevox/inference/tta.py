@@ -5,7 +5,6 @@ from dataclasses import dataclass
 
 import numpy as np
 import torch
-from scipy.spatial.transform import Rotation
 from torch import Tensor
 from torch.nn import functional
 
@@ -48,6 +47,8 @@ def standard_views(
     shape: Sequence[int], spacing_mm: Sequence[float], mirror_axes: Sequence[int]
 ) -> list[View]:
     """The plain view and the five transforms. Only axes that training mirrored are flipped."""
+    from scipy.spatial.transform import Rotation
+
     spacing = np.array(spacing_mm)
     axis = np.eye(3)[np.argmax(spacing * (1, 1, 1.2))]
     turns = [Rotation.from_rotvec(axis * angle, degrees=True).as_matrix() for angle in (-8, 8)]
