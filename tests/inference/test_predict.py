@@ -49,7 +49,7 @@ def test_the_mask_is_the_likeliest_class_of_the_probabilities(model):
     assert np.mean(likeliest != model.segment(scan).array) < 1e-5
 
 
-@pytest.mark.parametrize("shape", [(37, 16, 21), (5, 9, 40)])
+@pytest.mark.parametrize("shape", [(37, 16, 21), (5, 9, 40), (3, 20, 1)])
 def test_windows_cover_every_voxel_with_weights_that_sum_to_one(shape):
     image = torch.randn(2, *shape)
     result = slide(lambda windows: 3 * windows, image, (16, 16, 8), device=torch.device("cpu"))

@@ -93,6 +93,10 @@ class Model:
         scan = screened(scan, self.info).in_memory_order()
         frame = Frame.of(scan, plan)
         image, answer = frame.image(scan, plan), partial(self._answer, tta=tta)
+        if any(8 * length < size for length, size in zip(image.shape[1:], plan.patch, strict=True)):
+            log.warning(
+                "%s: is far thinner than the model's view, which may miss things.", scan.name
+            )
         limit = int(_PROBABILITIES_SHARE * memory_bytes(self.device)) // (4 * self.coding.outputs)
         coarse: Tensor | Likeliest
         if image[0].numel() <= limit:

@@ -69,9 +69,11 @@ class Prediction:
         device, nested = self.coarse.device, self.coding.nested
         result = torch.zeros(self.frame.box_shape, dtype=torch.uint8, device=device)
         for box in tiles(result.shape, device):
-            # Interpolation makes no new peaks, so a class that stays below this cannot win.
-            peaks = self.coarse[:, *self._resizer.support(box)].amax(dim=(1, 2, 3))
-            rivals = (peaks >= (0.5 if nested else 1 / len(peaks) - 1e-6)).nonzero()[:, 0]
+            # Interpolation makes no new peaks, so a class that stays below the floor cannot win.
+            near = self.coarse[:, *self._resizer.support(box)]
+            lows, peaks = near.amin(dim=(1, 2, 3)), near.amax(dim=(1, 2, 3))
+            floor = 0.5 if nested else max(1 / len(peaks), float(lows.max())) - 1e-6
+            rivals = (peaks >= floor).nonzero()[:, 0]
             if nested and len(rivals):
                 result[box] = self.coding.decide(self._probabilities_in(box))
             elif len(rivals) > 1:
