@@ -39,7 +39,8 @@ def test_a_built_in_model_is_small_and_has_a_card(cli, name):
     assert model_path(name).stat().st_size < 6e6
     card = cli("inspect", name)[1]
     assert all(word in card for word in ("credit", "terms", "accuracy", "expects", "esearch"))
-    shipped = finevox.load_recipe(model_path(name).with_name("recipe.toml"))
+    last_stage = "finish.toml" if name == "brain-tumour" else "recipe.toml"
+    shipped = finevox.load_recipe(model_path(name).with_name(last_stage))
     trained_with = finevox.Recipe.model_validate(finevox.inspect(name)["provenance"]["recipe"])
     assert trained_with == shipped
 
@@ -93,7 +94,7 @@ def test_a_head_with_its_skull_is_refused(layers):
 
 
 def test_a_stripped_brain_passes_after_spline_resampling():
-    scan = head({None: 0, 0: 150, 4: 200})
+    scan = replace(head({None: 0, 0: 150, 4: 200}), affine=np.diag([2.6, 2.6, 2.6, 1]))
     assert why_not_stripped(replace(scan, array=ndimage.shift(scan.array, 0.4))) is None
 
 

@@ -101,7 +101,7 @@ def examples(outputs):
     return result
 
 
-WHOLE = dict.fromkeys("12", Anatomy(one_piece=True, typical_piece_ml=3))
+WHOLE = dict.fromkeys("12", Anatomy(one_piece=True, small_piece_ml=3))
 
 
 def one_hot(labels):

@@ -41,6 +41,8 @@ def save_bar_charts(comparison: Comparison, path: Path) -> None:
     speed.set_title("Training speed, million voxels a second")
     size.bar(names, [entry.parameters / 1e6 for entry in entries], color=colours)
     size.set_title("Parameters, millions")
+    for panel in (speed, size):
+        panel.tick_params(axis="x", labelrotation=30)
     for panel in figure.axes:
         panel.spines[["top", "right"]].set_visible(False)
     figure.legend(

@@ -36,18 +36,18 @@ class Anatomy(Record):
     """How a target's true labels fall into pieces."""
 
     one_piece: bool
-    typical_piece_ml: float
+    small_piece_ml: float
 
     @classmethod
     def of(cls, cases: Sequence[Array]) -> "Anatomy":
         """From the volume in millilitres of each piece in each case."""
         real = [ml[ml >= _SPECK * ml.sum()] for ml in cases if len(ml)]
         whole = all(ml.max() >= (1 - _SPECK) * ml.sum() for ml in cases if len(ml))
-        typical = np.percentile(np.concatenate(real), 25) if any(map(len, real)) else 0
-        return cls(one_piece=bool(real) and whole, typical_piece_ml=float(typical))
+        small = np.percentile(np.concatenate(real), 5) if any(map(len, real)) else 0
+        return cls(one_piece=bool(real) and whole, small_piece_ml=float(small))
 
     def rules(self) -> list[CleanUp]:
-        sizes = (float(f"{share * self.typical_piece_ml:.2g}") for share in (0.03, 0.1, 0.3))
+        sizes = (float(f"{share * self.small_piece_ml:.2g}") for share in (0.03, 0.1, 0.3))
         rules = [CleanUp(min_ml=size) for size in sizes if size]
         return [CleanUp(keep_largest=True), *rules] if self.one_piece else rules
 
