@@ -7,6 +7,7 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 
 import nibabel as nib
+import pydicom
 import SimpleITK as sitk
 from isal import igzip
 
@@ -46,6 +47,13 @@ def main() -> None:
         for job, pair in jobs.items():
             own, peer = best_times(*pair, repeats=3)
             print(f"{job}: finevox {own:.3f} s, SimpleITK {peer:.3f} s: {peer / own:.1f}x as fast")
+
+        def decode() -> None:
+            for path in series.iterdir():
+                pydicom.dcmread(path).pixel_array  # noqa: B018
+
+        own, floor = best_times(lambda: finevox.read(series), decode)
+        print(f"read a DICOM series: {own / floor:.2f}x the time of pydicom's decoding alone")
         packed = (folder / "theirs.nii.gz").read_bytes()
 
         def inflate() -> None:

@@ -56,12 +56,12 @@ def plot(points: dict[str, list[tuple[float, float]]], title: str, path: Path) -
     panel = figure.subplots()
     for tool, own in points.items():
         panel.plot(*zip(*own, strict=True), "o-", label=tool, clip_on=False)
-        for point in own:
+        for point in own[-1:]:
             panel.annotate(
                 f"{point[1]:.3f}", point, (0, 7), textcoords="offset points", ha="center"
             )
-    panel.set(title=title, xscale="log", ylim=(0, 1), ylabel="Mean validation Dice")
-    panel.set(xlabel="Seconds to prepare, train and validate", xmargin=0.1)
+    panel.set(title=title, ylim=(0, 1), ylabel="Mean validation Dice")
+    panel.set(xlabel="Seconds to prepare, train and validate", xlim=(0, None))
     panel.spines[["top", "right"]].set_visible(False)
     panel.legend(loc="center left", frameon=False)
     figure.savefig(path, dpi=130)
