@@ -1,4 +1,3 @@
-import os
 from pathlib import Path
 
 import pytest
@@ -8,7 +7,6 @@ import finevox
 from finevox.cli import main
 from samples import TINY, decathlon
 
-os.environ["ORT_DISABLE_TELEMETRY"] = "1"  # Tests load ONNX Runtime themselves.
 settings.register_profile("quick", derandomize=True, max_examples=30, deadline=None, database=None)
 settings.load_profile("quick")
 

@@ -49,7 +49,9 @@ def has_bfloat16(device: torch.device) -> bool:
     """Whether the hardware has bfloat16 arithmetic. Emulated, it is slower than float32."""
     if device.type == "cuda":
         return torch.cuda.get_device_capability(device)[0] >= 8
-    return torch.cpu._is_avx512_bf16_supported()
+    # PyTorch's own switch, ATEN_CPU_CAPABILITY, can rule it out.
+    is_allowed = torch.backends.cpu.get_cpu_capability() == "AVX512"
+    return torch.cpu._is_avx512_bf16_supported() and is_allowed
 
 
 def fast_precision(device: torch.device) -> torch.autocast:

@@ -5,7 +5,6 @@ import socket
 import subprocess
 import sys
 
-import pytest
 import torch
 
 import finevox
@@ -32,7 +31,6 @@ def torchrun(*arguments):
     return subprocess.run(command, capture_output=True, text=True, env=environment, timeout=300)
 
 
-@pytest.mark.skipif(torch.cpu._is_avx512_bf16_supported(), reason="needs float32 arithmetic")
 def test_averaged_gradients_are_those_of_the_joint_batch(dataset, tmp_path):
     def trained(name, rate):
         optimiser = ONE_STEP.optimiser.model_copy(update={"learning_rate": rate})
