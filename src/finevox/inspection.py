@@ -74,15 +74,16 @@ def _volume_facts(volume: Volume) -> dict[str, Any]:
     is_countable = volume.channels == 1 and array.dtype.kind in "iub" and not volume.modality
     if is_countable and (volume.targets or len(label_values(array[::4, ::4, ::2])) <= _MAX_LABELS):
         counts = label_counts(array)
-        ml = volume.volumes_ml()
+        targets = with_unnamed(volume.targets, counts)
+        voxels = [sum(counts[value] for value in target.values) for target in targets]
         facts["kind"] = "mask"
         facts["structures"] = {
             target.name: {
                 "values": list(target.values),
-                "voxels": sum(counts[value] for value in target.values),
-                "ml": round(ml[target.name], 3),
+                "voxels": own,
+                "ml": round(own * volume.grid.voxel_mm3 / 1000, 3),
             }
-            for target in with_unnamed(volume.targets, counts)
+            for target, own in zip(targets, voxels, strict=True)
         }
     return facts
 

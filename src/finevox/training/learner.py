@@ -27,7 +27,7 @@ class Learner(nn.Module):
             with torch.no_grad():
                 self.deep_head.weight.zero_()
                 self.deep_head.bias.copy_(objective.prior_logits / 2)
-            self.deep_head.to(objective.rarity.device)
+            self.deep_head.to(objective.team.device)
 
     def forward(self, images: Tensor, classes: Tensor, progress: float) -> Tensor:
         if progress < self.coarse_start:

@@ -68,11 +68,12 @@ class Run:
             log.info("Resuming after %d steps.", steps)
             # Starting again must not eat what was left of the schedule.
             self.clock.started = monotonic()
+        window_voxels = self._window_voxels(cache)
         journal = Journal(self.folder, [trainer.state for trainer in trainers])
         try:
             with closing(journal):
                 for fold, trainer in enumerate(trainers):
-                    self._train(trainer, fold, self._window_voxels(cache), journal)
+                    self._train(trainer, fold, window_voxels, journal)
             self.team.from_leader(partial(self._conclude, trainers))
         except BaseException as error:
             # After a fault in validation the weights are as good as after an interrupt.
