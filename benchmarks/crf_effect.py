@@ -21,10 +21,10 @@ def main() -> None:
         stages: dict[str, list[Scores]] = {"network": [], "CRF": []}
         for case in (case for case in dataset.cases if case.name in held_out):
             scan = case.read_image()
-            prediction, truth = model.predict(scan), case.read_label(scan)
+            truth = case.read_label(scan)
             masks = (
-                model.mask(prediction, scan),
-                finevox.refine(scan, model.probabilities_of(prediction, scan)),
+                model.segment(scan),
+                finevox.refine(scan, model.probabilities(scan)),
             )
             for own, mask in zip(stages.values(), masks, strict=True):
                 own.append(finevox.evaluate(mask, truth, targets=model.info.targets))

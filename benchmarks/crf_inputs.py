@@ -8,8 +8,8 @@ import torch
 from pydensecrf import densecrf
 
 import finevox
-from finevox.inference.refine import grey_rule
 from finevox.preprocess import intensity
+from finevox.refinement.defaults import grey_rule
 
 
 @dataclass(frozen=True)

@@ -11,7 +11,7 @@ import numpy as np
 import torch
 
 import finevox
-from finevox.inference.model_file import read_tensors
+from finevox.inference.tensor_file import read_tensors
 from measuring import FINEVOX, parser
 
 KILLS = 25

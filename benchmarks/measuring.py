@@ -42,18 +42,21 @@ def with_cost(function: Callable[[], T]) -> tuple[T, float, float]:
     return result, time.perf_counter() - started, _status_gb("VmHWM") - before
 
 
-def command(*arguments: object) -> tuple[float, float]:
+def command(*arguments: object, quiet: bool = False) -> tuple[float, float]:
     """Run finevox, and give the whole command's seconds and peak memory in GB."""
-    return program(*FINEVOX, *arguments)
+    return program(*FINEVOX, *arguments, quiet=quiet)
 
 
-def program(*words: object, environment: dict[str, str] | None = None) -> tuple[float, float]:
+def program(
+    *words: object, environment: dict[str, str] | None = None, quiet: bool = False
+) -> tuple[float, float]:
     """Seconds, and the peak memory in GB of the largest process."""
     with NamedTemporaryFile("r") as memory:
         # GNU time is small. A child of ours would start with our own peak as its own.
         timed = ["/usr/bin/time", "-f", "%M", "-o", memory.name, *map(str, words)]
         started = time.perf_counter()
-        subprocess.run(timed, stdout=sys.stderr, env=os.environ | (environment or {}), check=True)
+        output = subprocess.DEVNULL if quiet else sys.stderr
+        subprocess.run(timed, stdout=output, env=os.environ | (environment or {}), check=True)
         return time.perf_counter() - started, int(memory.read()) * 1024 / 1e9
 
 

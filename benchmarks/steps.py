@@ -10,10 +10,11 @@ import finevox
 from finevox.devices import keep_freed_memory
 from finevox.experiments.comparison import PAPERS_MODELS
 from finevox.inference.member import Member
+from finevox.preprocess.choices import Choices
 from finevox.preprocess.coding import Coding
 from finevox.preprocess.fingerprint import fingerprint
 from finevox.preprocess.frame import Frame
-from finevox.preprocess.planner import Choices, make_plan
+from finevox.preprocess.planner import make_plan
 from finevox.targets import parse_targets
 from finevox.training.cache import Cache, write_cache
 from finevox.training.clock import Clock

@@ -9,7 +9,9 @@ def brute_force_crf(crf, logits, image, spacing_mm, *, symmetric=False):
         torch.arange(n) * float(step) for n, step in zip(logits.shape[1:], spacing_mm, strict=True)
     ]
     positions = torch.stack(torch.meshgrid(axes, indexing="ij")).flatten(1).T
-    features = torch.cat([positions / crf.theta_alpha_mm, image.flatten(1).T / crf.theta_beta], 1)
+    features = torch.cat(
+        [positions / crf.theta_alpha_mm, image.flatten(1).T / (crf.theta_beta or 20)], 1
+    )
     mixing = 0
     for weight, points in ((crf.k1, features), (crf.k2, positions / crf.theta_gamma_mm)):
         points = points - points.mean(dim=0)

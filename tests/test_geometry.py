@@ -5,8 +5,8 @@ from hypothesis import given
 
 from finevox import InputError, Volume
 from finevox.geometry import Grid, Reorientation, bounding_box
+from finevox.labels import label_values
 from finevox.resampling import resample
-from finevox.volume import label_values
 from samples import affines, assert_same_in_the_world, turns, world_points
 
 VOXELS = np.arange(4 * 5 * 6).reshape(4, 5, 6)

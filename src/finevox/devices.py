@@ -25,14 +25,6 @@ def choose_device(name: str | torch.device = "auto") -> torch.device:
     return device
 
 
-def exhausted_memory(error: Exception) -> str | None:
-    """The device, if the error says that its memory ran out. torch has several ways to."""
-    if isinstance(error, MemoryError) or "DefaultCPUAllocator" in str(error):
-        return "CPU"
-    is_full = isinstance(error, torch.OutOfMemoryError) or "out of memory" in str(error)
-    return "GPU" if is_full else None
-
-
 def keep_freed_memory() -> None:
     """Have glibc reuse freed blocks for the rest of the process, up to 512 MiB of them.
 

@@ -1,4 +1,4 @@
-"""Reading text, and writing files so that a crash leaves the old one or the whole new one."""
+"""Paths and text, and writing files so that a crash leaves the old one or the whole new one."""
 
 import os
 import uuid
@@ -9,6 +9,11 @@ from pathlib import Path
 from finevox.errors import InputError, OutputError
 
 PathLike = str | os.PathLike[str]
+
+
+def as_path(path: PathLike) -> Path:
+    """A user's path. Python would take `~` for a folder of that name."""
+    return Path(os.path.expanduser(path))  # noqa: PTH111 (pathlib raises for `~unknown`)
 
 
 @contextmanager

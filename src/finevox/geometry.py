@@ -55,6 +55,14 @@ class Grid:
         tolerance_mm = _TOLERANCE_VOXELS * min(self.spacing_mm)
         return self.shape == other.shape and self.offset_mm(other) <= tolerance_mm
 
+    def margins_in(self, other: "Grid") -> list[tuple[int, int]] | None:
+        """If this grid is a box of `other`, the voxels before and after it along each axis."""
+        before = np.rint(np.linalg.solve(other.affine, self.affine)[:3, 3]).astype(int)
+        after, affine = other.shape - before - self.shape, other.affine.copy()
+        affine[:3, 3] += affine[:3, :3] @ before
+        is_box = min(*before, *after) >= 0 and self.matches(Grid(self.shape, affine))
+        return list(zip(before.tolist(), after.tolist(), strict=True)) if is_box else None
+
 
 @dataclass(frozen=True)
 class Reorientation:

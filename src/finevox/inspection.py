@@ -1,8 +1,7 @@
 """`inspect`: what a scan, a mask, a model or a dataset holds. It gives no patient identifier."""
 
 from collections import Counter
-from collections.abc import Callable, Sequence
-from pathlib import Path
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -10,14 +9,15 @@ import numpy as np
 from finevox.datasets import Dataset
 from finevox.datasets.checks import survey
 from finevox.datasets.layouts import find_dataset
-from finevox.files import PathLike
+from finevox.files import PathLike, as_path
 from finevox.geometry import Reorientation
 from finevox.inference.locating import is_model, model_path
+from finevox.inference.model_file import ModelFile
 from finevox.io import ReadOptions, is_volume_file, read
+from finevox.labels import label_counts
+from finevox.progress import OnCount, shown
 from finevox.targets import with_unnamed
-from finevox.volume import Volume, label_counts, label_values
-
-_MAX_LABELS = 128
+from finevox.volume import Volume
 
 
 def inspect(
@@ -27,22 +27,21 @@ def inspect(
     orientation: str | None = None,
     structures: Sequence[str] = (),
     reference: PathLike | None = None,
-    on_progress: Callable[[int, int], None] | None = None,
+    on_progress: OnCount | None = None,
 ) -> dict[str, Any]:
     """Facts as plain JSON data. Their "kind" is scan, mask, model or dataset.
 
     A dataset's "problems" lists all that is wrong with it. The options are those of `read`.
     """
     if is_model(path):
-        from finevox.inference.model_file import read_model_file
-
-        tensors, info = read_model_file(model_path(path))
-        weights = sum(tensor.numel() for tensor in tensors.values())
-        return {"kind": "model", "card": {}, "weights": weights, **info.model_dump(mode="json")}
-    path = Path(path)
-    options = ReadOptions(series, orientation, tuple(structures))
+        file = ModelFile.read(model_path(path))
+        weights = sum(array.size for array in file.weights.values())
+        return {"kind": "model", "card": {}, "weights": weights} | file.info.model_dump(mode="json")
+    path = as_path(path)
+    options = ReadOptions.of(series, orientation, structures)
     if dataset := None if is_volume_file(path) else find_dataset(path, options):
-        return _dataset_facts(dataset, on_progress)
+        with shown("Checking", unless=on_progress) as display:
+            return _dataset_facts(dataset, on_progress or display.count)
     return _volume_facts(
         read(
             path, series=series, orientation=orientation, structures=structures, reference=reference
@@ -52,8 +51,9 @@ def inspect(
 
 def _volume_facts(volume: Volume) -> dict[str, Any]:
     turn = Reorientation.to_ras(volume.affine).inverse()
-    array, finite = volume.array, np.isfinite(volume.array)
-    values = array if finite.all() else array[finite]
+    values = array = volume.array
+    if array.dtype.kind == "f" and not (finite := np.isfinite(array)).all():
+        values = array[finite]
     facts = {
         "kind": "scan",
         "format": volume.source and volume.source.format,
@@ -71,8 +71,7 @@ def _volume_facts(volume: Volume) -> dict[str, Any]:
         "mean": round(float(values.mean(dtype=float)), 5) if values.size else None,
         "not_finite": array.size - values.size,
     }
-    is_countable = volume.channels == 1 and array.dtype.kind in "iub" and not volume.modality
-    if is_countable and (volume.targets or len(label_values(array[::4, ::4, ::2])) <= _MAX_LABELS):
+    if volume.looks_like_mask:
         counts = label_counts(array)
         targets = with_unnamed(volume.targets, counts)
         voxels = [sum(counts[value] for value in target.values) for target in targets]
@@ -88,9 +87,7 @@ def _volume_facts(volume: Volume) -> dict[str, Any]:
     return facts
 
 
-def _dataset_facts(
-    dataset: Dataset, on_progress: Callable[[int, int], None] | None
-) -> dict[str, Any]:
+def _dataset_facts(dataset: Dataset, on_progress: OnCount) -> dict[str, Any]:
     found = survey(dataset, on_progress=on_progress)
     spacings = [each.spacing_mm for each in found.facts.values()]
     cases_with = Counter(

@@ -3,7 +3,8 @@
 import os
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
-from concurrent.futures import Future, ThreadPoolExecutor
+from concurrent.futures import ThreadPoolExecutor
+from itertools import islice
 from typing import TypeVar
 
 A = TypeVar("A")
@@ -16,12 +17,17 @@ def cores() -> int:
 
 
 def map_ahead(function: Callable[[A], B], items: Iterable[A], ahead: int = 2) -> Iterator[B]:
-    """`map` on `ahead` threads. Unlike an executor's, it holds only that many results at once."""
-    with ThreadPoolExecutor(ahead) as pool:
-        pending: deque[Future[B]] = deque()
-        for item in items:
-            pending.append(pool.submit(function, item))
-            if len(pending) > ahead:
+    """`map` on `ahead` threads, which start at once.
+
+    Unlike an executor's, it holds only that many results at a time.
+    """
+    pool, items = ThreadPoolExecutor(ahead), iter(items)
+    pending = deque(pool.submit(function, item) for item in islice(items, ahead))
+
+    def results() -> Iterator[B]:
+        with pool:
+            while pending:
+                pending.extend(pool.submit(function, item) for item in islice(items, 1))
                 yield pending.popleft().result()
-        while pending:
-            yield pending.popleft().result()
+
+    return results()

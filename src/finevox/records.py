@@ -1,6 +1,6 @@
 """Validated records, and reading them from JSON with errors that name the wrong field."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from difflib import get_close_matches
 from pathlib import Path
 from typing import TypeVar
@@ -11,6 +11,7 @@ from finevox.errors import InputError
 from finevox.files import read_text
 
 T = TypeVar("T")
+R = TypeVar("R", bound=BaseModel)
 
 
 class Record(BaseModel):
@@ -23,17 +24,25 @@ def parse_record(text: str, kind: type[T], name: str) -> T:
     try:
         return TypeAdapter(kind).validate_json(text)
     except ValidationError as error:
-        raise InputError(f"{name}: {describe_invalid(error)}.") from error
+        raise InputError(f"{name}: {_described(error)}.") from error
     except InputError as error:
         raise InputError(f"{name}: {error}") from error
+
+
+def validated(kind: type[R], values: Mapping[str, object], name: object = "") -> R:
+    """A record of what a user gave. An unknown key gets a hint."""
+    try:
+        return kind.model_validate(values)
+    except ValidationError as error:
+        raise InputError(f"{name}{': ' * bool(name)}{_described(error, kind)}.") from error
 
 
 def read_record(path: Path, kind: type[T]) -> T:
     return parse_record(read_text(path), kind, str(path))
 
 
-def describe_invalid(error: ValidationError, kind: type[BaseModel] | None = None) -> str:
-    """The first few faults. Given the record's `kind`, an unknown key gets a hint."""
+def _described(error: ValidationError, kind: type[BaseModel] | None = None) -> str:
+    """The first few faults."""
     faults = []
     for fault in error.errors()[:3]:
         place = ".".join(map(str, fault["loc"]))

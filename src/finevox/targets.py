@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
+from typing import Any
 
 from finevox.errors import InputError, unknown_name
 
@@ -35,6 +36,12 @@ class Target:
         return cls(name.strip(), tuple(int(value) for value in values.split(",")))
 
 
+def one_or_more(given: Any) -> tuple[Any, ...]:
+    """A lone name or target counts as a list of one, not as its letters."""
+    is_list = isinstance(given, Iterable) and not isinstance(given, str)
+    return tuple(given) if is_list else (given,)
+
+
 def parse_targets(
     targets: Iterable[Target | str], known: Iterable[Target] = ()
 ) -> tuple[Target, ...]:
@@ -48,7 +55,7 @@ def parse_targets(
             raise unknown_name("target", text, (target.name for target in by_key.values()))
         return by_key[name_key(text)]
 
-    parsed = tuple(parse(each) if isinstance(each, str) else each for each in targets)
+    parsed = tuple(parse(each) if isinstance(each, str) else each for each in one_or_more(targets))
     names = [name_key(target.name) for target in parsed]
     for target in parsed:
         if names.count(name_key(target.name)) > 1:

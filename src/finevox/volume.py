@@ -1,17 +1,19 @@
 """`Volume`: voxels, their place in the world, and what is known about them."""
 
-from collections import Counter
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from dataclasses import KW_ONLY, dataclass, field, replace
 from pathlib import Path
 
 import numpy as np
+from numpy.typing import DTypeLike
 
 from finevox.errors import InputError
 from finevox.geometry import Array, Grid, Reorientation, check_affine
+from finevox.labels import label_counts, label_dtype, label_values
 from finevox.targets import Target, targets_of_labels, with_unnamed
 
 Colour = tuple[int, int, int]
+_MAX_UNNAMED_LABELS = 128
 
 
 @dataclass(frozen=True)
@@ -71,6 +73,9 @@ class Volume:
         channels = f", {self.channels} channels" if self.array.ndim == 4 else ""
         return f"Volume({self.grid}{channels}, {self.array.dtype})"
 
+    def __array__(self, dtype: DTypeLike | None = None, copy: bool | None = None) -> Array:
+        return np.array(self.array, dtype, copy=copy)
+
     def _repr_png_(self) -> bytes:
         """What a notebook shows."""
         from finevox.reports.pictures import preview
@@ -81,6 +86,15 @@ class Volume:
     def name(self) -> str:
         """What messages call this volume."""
         return str(self.source.path) if self.source else "The volume"
+
+    @property
+    def paths(self) -> tuple[Path, ...]:
+        """All that was read for it, and must not be overwritten."""
+        return (self.source.path, *self.source.files) if self.source else ()
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return self.array.shape
 
     @property
     def grid(self) -> Grid:
@@ -98,6 +112,14 @@ class Volume:
     def channel_arrays(self) -> list[Array]:
         """One (X, Y, Z) view for each channel."""
         return [self.array] if self.array.ndim == 3 else list(np.moveaxis(self.array, 3, 0))
+
+    @property
+    def looks_like_mask(self) -> bool:
+        """Whether it names structures, or has only a few values and none below 0."""
+        if self.channels > 1 or self.array.dtype.kind == "f" or self.modality:
+            return False
+        values = [] if self.targets else label_values(self.array[::2, ::2, ::2])
+        return len(values) <= _MAX_UNNAMED_LABELS and min(values, default=0) >= 0
 
     def volumes_ml(self) -> dict[str, float]:
         """For a mask, the millilitres of each of its structures."""
@@ -120,26 +142,22 @@ class Volume:
         """This volume in the axis order of `other`, whose voxels it must share."""
         turned = self.reoriented(Reorientation.between(self.affine, other.affine))
         if not turned.grid.matches(other.grid):
+            advice = "Check that the two belong together, and export both on one grid."
+            if turned.grid.margins_in(other.grid):
+                advice = "It is a part of that grid, which `convert --reference` can fill out."
             raise InputError(
                 f"{self.name}: does not lie on the grid of {other.name}. It has {turned.grid}, "
                 f"expected {other.grid}, and the corners are up to "
-                f"{turned.grid.offset_mm(other.grid):.1f} mm apart. Check that the two belong "
-                "together, and export both on one grid."
+                f"{turned.grid.offset_mm(other.grid):.1f} mm apart. {advice}"
             )
         return replace(turned, affine=other.affine)
 
     def padded_to(self, other: "Volume") -> "Volume":
         """This mask, if it covers a part of the grid of `other`, filled out with background."""
         turned = self.reoriented(Reorientation.between(self.affine, other.affine))
-        before = np.rint(np.linalg.solve(other.affine, turned.affine)[:3, 3]).astype(int)
-        after = other.grid.shape - before - turned.grid.shape
-        if min(*before, *after) < 0:
+        if not (margins := turned.grid.margins_in(other.grid)):
             return self
-        affine = turned.affine.copy()
-        affine[:3, 3] -= affine[:3, :3] @ before
-        return replace(
-            turned, array=np.pad(turned.array, np.transpose([before, after])), affine=affine
-        )
+        return replace(turned, array=np.pad(turned.array, margins), affine=other.affine)
 
     def as_mask(self) -> "Volume":
         """This volume with integer voxels; raises if it is no label map."""
@@ -164,37 +182,3 @@ class Volume:
                 "infinite. Replace them with the background's value."
             )
         return self
-
-
-def label_dtype(lowest: int, highest: int) -> np.dtype[np.integer]:
-    """The smallest integer type that viewers read and that holds both values."""
-    for dtype in (np.uint8, np.int16, np.int32):
-        if np.iinfo(dtype).min <= lowest and highest <= np.iinfo(dtype).max:
-            return np.dtype(dtype)
-    return np.dtype(np.int64)
-
-
-def label_counts(array: Array) -> Counter[int]:
-    """The voxels of each value of a label map."""
-    flat, counts = array.ravel(order="K"), Counter[int]()
-    for part in np.array_split(flat, len(flat) // (1 << 22) + 1):
-        # Labels come in long runs, which are far fewer to count than voxels.
-        starts = np.append(0, np.flatnonzero(part[1:] != part[:-1]) + 1)
-        values, which = np.unique(part[starts], return_inverse=True)
-        totals = np.bincount(which, np.diff(starts, append=len(part)))
-        counts.update(dict(zip(map(int, values), map(int, totals), strict=True)))
-    return counts
-
-
-def label_values(array: Array) -> list[int]:
-    """The non-zero values of a label map, in ascending order."""
-    return sorted(label_counts(array).keys() - {0})
-
-
-def holds(labels: Array, values: Iterable[int]) -> Array:
-    """`np.isin` for a few values: faster, and it keeps the memory order."""
-    first, *others = values
-    inside = labels == first
-    for value in others:
-        inside |= labels == value
-    return inside

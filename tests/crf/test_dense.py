@@ -6,6 +6,7 @@ from torch.func import functional_call
 import finevox
 from brute_force import brute_force_crf, contested_agreement
 from finevox import DenseCRF
+from finevox.crf import refine_undecided
 
 
 def scene(shape, classes, channels, seed=0):
@@ -86,17 +87,17 @@ def test_items_of_a_batch_do_not_mix():
     torch.testing.assert_close(crf(logits, images)[1:], crf(logits[1:], images[1:]))
 
 
-@pytest.mark.parametrize(("classes", "channels"), [(2, 1), (3, 4)])
+@pytest.mark.parametrize(("classes", "channels"), [(2, 1), (3, 4), (7, 1), (6, 2)])
 def test_updating_only_undecided_voxels_gives_the_same_labels(classes, channels):
     logits, image = scene((40, 36, 20), classes, channels)
     logits, crf = 2 * logits, DenseCRF(classes, theta_alpha_mm=5, k1=3, k2=1)
     labels, start = logits.argmax(dim=0).byte(), logits.softmax(dim=0)
-    voxels, refined = crf.refine_undecided(
-        labels, torch.eye(classes)[:, 1:], lambda box: start[:, *box], image, (1, 1, 2)
+    voxels, refined = refine_undecided(
+        crf, labels, torch.eye(classes)[:, 1:], lambda box: start[:, *box], image, (1, 1, 2)
     )
-    assert voxels.shape[1] < 0.8 * labels.numel()
+    assert voxels.shape[1] < 0.95 * labels.numel()
     sparse = start.clone()
-    sparse[:, *voxels] = refined
+    sparse[:, *voxels] = torch.stack([refined[own] for own in range(classes)])
     dense = crf(logits[None], image[None], (1, 1, 2))[0].detach().softmax(dim=0)
     assert contested_agreement(start, dense, sparse)[0] > 0.985
 

@@ -26,7 +26,7 @@ def test_openvino_gives_torchs_logits(arch, monkeypatch):
             network(windows)
         expected = network.eval()(windows)
     assert expected.std(dim=0).mean() > 0.05
-    found = compile_network(network, windows.shape[1:])(windows)
+    found = compile_network(network, channels=2)(windows)
     torch.testing.assert_close(found, expected, atol=1e-3, rtol=1e-3)
 
 

@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 import torch
 from hypothesis import given, settings
+from hypothesis import strategies as st
 from safetensors import safe_open
 from safetensors.torch import load_file, save_file
 
@@ -16,6 +17,7 @@ from finevox import InputError, OutputError
 from finevox.inference.chunks import Likeliest, in_chunks
 from finevox.inference.sliding import slide
 from finevox.inference.tta import average_views, standard_views
+from finevox.inference.windows import Windows
 from finevox.preprocess.coding import Coding
 from samples import affines, assert_same_in_the_world, blobs, turns
 
@@ -49,20 +51,42 @@ def test_the_mask_is_the_likeliest_class_of_the_probabilities(model):
     assert np.mean(likeliest != model.segment(scan).array) < 1e-5
 
 
-@pytest.mark.parametrize("shape", [(37, 16, 21), (5, 9, 40), (3, 20, 1)])
+def slid(network, image, patch):
+    windows = Windows.over(image.shape[1:], patch, stride=(4, 1, 1))
+    return slide(network, image, windows, device=torch.device("cpu"))
+
+
+@pytest.mark.parametrize("shape", [(37, 16, 21), (5, 9, 40), (3, 20, 1), (101, 70, 43)])
 def test_windows_cover_every_voxel_with_weights_that_sum_to_one(shape):
     image = torch.randn(2, *shape)
-    result = slide(lambda windows: 3 * windows, image, (16, 16, 8), device=torch.device("cpu"))
+    result = slid(lambda windows: 3 * windows, image, (16, 16, 8))
     torch.testing.assert_close(result, 3 * image)
+
+
+@given(st.tuples(*[st.integers(1, 400)] * 3), st.sampled_from([16, 48, 128]))
+def test_windows_suit_the_network_and_overlap(shape, length):
+    windows = Windows.over(shape, (length,) * 3, (8, 4, 2))
+    assert np.prod(windows.size) <= max(length**3, 1 << 19)
+    for axis, (size, step) in enumerate(zip(windows.size, (8, 4, 2), strict=True)):
+        starts = sorted({box[axis].start for box in windows.boxes})
+        assert (size % step, starts[0], length <= size <= 2 * length) == (0, 0, True)
+        assert starts[-1] + size == max(shape[axis], size)
+        assert max(np.diff(starts), default=0) <= size - int(0.4 * length)
+
+
+def test_grown_windows_segment_as_well(model):
+    scan, truth = (np.tile(each.array, (4, 4, 2)) for each in blobs(100))
+    assert Windows.over(scan.shape, model.info.plan.patch, (4, 4, 4)).size > (24, 24, 24)
+    affine = np.diag([2, 2, 2, 1])
+    mask = model.segment(finevox.Volume(scan, affine))
+    assert finevox.evaluate(mask, finevox.Volume(truth, affine)).mean() > 0.9
 
 
 def test_a_windows_centre_counts_for_more_than_its_edge():
     def distance_from_centre(windows):
         return (torch.arange(16.0) - 7.5).abs().view(16, 1, 1).expand_as(windows)
 
-    result = slide(
-        distance_from_centre, torch.zeros(1, 24, 1, 1), (16, 1, 1), device=torch.device("cpu")
-    )
+    result = slid(distance_from_centre, torch.zeros(1, 24, 1, 1), (16, 1, 1))
     assert result[0, 8] < 0.7  # A plain mean of 0.5 and 7.5 would be 4.
 
 
@@ -74,7 +98,7 @@ def test_windows_of_air_are_computed_once_and_change_nothing():
         seen.extend(windows)
         return 2 * windows
 
-    result = slide(network, image, (16, 16, 16), device=torch.device("cpu"))
+    result = slid(network, image, (16, 16, 16))
     torch.testing.assert_close(result, 2 * image)
     assert len(seen) == 3
 
@@ -86,7 +110,7 @@ def test_a_scan_in_chunks_gets_the_same_mask(model, monkeypatch):
     monkeypatch.setattr("finevox.inference.model._PROBABILITIES_SHARE", 1e-4)
     prediction = model.predict(scan)
     assert isinstance(prediction.coarse, Likeliest)
-    assert finevox.evaluate(model.mask(prediction, scan), whole).mean() > 0.95
+    assert finevox.evaluate(model.mask(prediction), whole).mean() > 0.95
 
 
 def test_chunks_keep_each_voxels_likeliest_classes():
@@ -98,9 +122,11 @@ def test_chunks_keep_each_voxels_likeliest_classes():
         sizes.append(chunk[0].numel())
         return chunk
 
-    kept = in_chunks(network, soft, coding, patch=(8, 8, 8), max_voxels=2000, device=cpu)[np.s_[:,]]
+    likeliest = in_chunks(network, soft, coding, patch=(8, 8, 8), max_voxels=2000, device=cpu)
+    kept = likeliest[:, :]
     expected = soft * (soft >= soft.topk(3, dim=0).values[-1])
     torch.testing.assert_close(kept, expected / expected.sum(dim=0), atol=1e-3, rtol=0)
+    torch.testing.assert_close(likeliest[4:5, 3:9], kept[4:5, 3:9])
     assert max(sizes) <= 2000
 
 

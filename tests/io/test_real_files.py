@@ -8,7 +8,7 @@ import pytest
 
 import finevox
 from finevox import InputError
-from finevox.volume import holds
+from finevox.labels import holds
 from samples import world_points
 
 FORMATS = Path(__file__).parents[3] / "shared" / "data" / "formats"

@@ -7,12 +7,13 @@ from torch.nn import functional
 
 from finevox import InputError, Target, Volume
 from finevox.experiments.phantoms import phantom
+from finevox.preprocess.choices import Choices
 from finevox.preprocess.coding import IGNORED, Coding
 from finevox.preprocess.fingerprint import fingerprint, sided_axes
 from finevox.preprocess.intensity import normalised_slabs
 from finevox.preprocess.plan import Normalisation
-from finevox.preprocess.planner import Choices, make_plan
-from finevox.preprocess.resize import Resizer, resize_classes
+from finevox.preprocess.planner import make_plan
+from finevox.preprocess.resize import Resizer, resize_classes, transform_axes
 from samples import blobs
 
 ONE = Coding((Target("one", (1,)),))
@@ -70,10 +71,14 @@ def test_sides_are_found_from_the_data_and_from_names():
 def test_resizing_is_linear_up_and_a_mean_down():
     values = torch.randn(6, 8, 4)
     up = functional.interpolate(values[None, None], (13, 8, 9), mode="trilinear")[0, 0]
-    torch.testing.assert_close(Resizer(values.shape, up.shape)(values), up)
+    torch.testing.assert_close(
+        transform_axes(Resizer.of(values.shape, up.shape).weights, values), up
+    )
     down = functional.avg_pool3d(values[None], (3, 2, 1))[0]
     transposed = values.permute(2, 0, 1).contiguous().permute(1, 2, 0)
-    torch.testing.assert_close(Resizer(values.shape, down.shape)(transposed), down)
+    torch.testing.assert_close(
+        transform_axes(Resizer.of(values.shape, down.shape).weights, transposed), down
+    )
 
 
 def test_a_coarse_voxel_gets_its_commonest_class():

@@ -6,11 +6,11 @@ from torch.nn import functional
 
 import finevox
 from finevox import InputError, Target
+from finevox.durations import format_duration, parse_duration
 from finevox.preprocess.coding import IGNORED, Coding
 from finevox.preprocess.plan import Normalisation
 from finevox.training.appearance import with_less_contrast, with_thick_slices
 from finevox.training.cache import Cache, write_cache
-from finevox.training.clock import format_duration, parse_duration
 from finevox.training.losses import Objective
 from finevox.training.optimisers import orthogonalised
 from finevox.training.recipe import Augmentation, Loss, Recipe

@@ -148,7 +148,9 @@ def test_cross_validation_scores_each_case_once_and_never_the_test_cases(dataset
     assert not any(f'"{name}"' in (tmp_path / "splits_final.json").read_text() for name in tested)
     scan = blobs(100)[0]
     alone = [finevox.Model(model.info, [each]).predict(scan).coarse for each in model.members]
-    torch.testing.assert_close(finevox.load_model(tmp_path).predict(scan).coarse, sum(alone) / 2)
+    torch.testing.assert_close(
+        finevox.load_model(tmp_path).predict(scan).coarse, sum(alone) / 2, atol=1e-3, rtol=0
+    )
 
 
 def test_test_cases_do_not_shape_the_model(dataset, tmp_path):

@@ -6,7 +6,6 @@ from cyclopts import Parameter
 import finevox
 from finevox.cli import options
 from finevox.cli.console import messages, results
-from finevox.cli.progress import Display
 
 
 def compare(
@@ -40,25 +39,23 @@ def compare(
         fold: The fold to train (0 by default).
         seed: Decides the split, the first weights and the patches.
     """
-    with Display() as display:
-        finevox.compare(
-            dataset,
-            output,
-            archs=[name.strip() for names in archs for name in names.split(",")],
-            recipe=recipe,
-            on_progress=display.report,
-            time=time,
-            steps=steps,
-            targets=targets,
-            structures=structures,
-            fold=fold,
-            cv=cv,
-            test=test,
-            ignore_label=ignore_label,
-            series=series,
-            orientation=orientation,
-            seed=seed,
-            device=device,
-        )
+    finevox.compare(
+        dataset,
+        output,
+        archs=[name.strip() for names in archs for name in names.split(",")],
+        recipe=recipe,
+        time=time,
+        steps=steps,
+        targets=targets,
+        structures=structures,
+        fold=fold,
+        cv=cv,
+        test=test,
+        ignore_label=ignore_label,
+        series=series,
+        orientation=orientation,
+        seed=seed,
+        device=device,
+    )
     results.print((output / "comparison.md").read_text(encoding="utf-8"))
     messages.print(f"The tables and charts are in {output}: comparison.md, .json and .png.")

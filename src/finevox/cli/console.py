@@ -4,9 +4,11 @@ import logging
 
 from rich.console import Console
 
-# Names of cases and labels are users' text, so brackets in them must not act as markup.
+from finevox.progress import messages
+
+__all__ = ["MessageHandler", "messages", "results"]
+
 results = Console(markup=False, highlight=False, emoji=False, soft_wrap=True)
-messages = Console(stderr=True, markup=False, highlight=False, emoji=False, soft_wrap=True)
 
 
 class MessageHandler(logging.Handler):

@@ -3,12 +3,13 @@ from pathlib import Path
 import finevox
 from finevox.cli import options
 from finevox.cli.console import results
+from finevox.progress import shown
 
 
 def convert(
     source: Path,
-    output: Path,
     /,
+    output: options.Output,
     *,
     format: options.Format = None,
     reference: options.Reference = None,
@@ -22,13 +23,14 @@ def convert(
         source: Any readable scan or mask.
         output: Ending in .nii.gz, .nrrd, .seg.nrrd, .mha, .seg.dcm or .rtstruct.dcm.
     """
-    finevox.convert(
-        source,
-        output,
-        format=format,
-        reference=reference,
-        series=series,
-        orientation=orientation,
-        structures=structures,
-    )
+    with shown("Converting"):
+        finevox.convert(
+            source,
+            output,
+            format=format,
+            reference=reference,
+            series=series,
+            orientation=orientation,
+            structures=structures,
+        )
     results.print(output)

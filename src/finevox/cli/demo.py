@@ -2,7 +2,6 @@ from pathlib import Path
 
 import finevox
 from finevox.cli.console import results
-from finevox.cli.progress import Display
 from finevox.cli.tables import print_summary
 
 
@@ -13,7 +12,6 @@ def demo(folder: Path = Path("finevox-demo"), /, *, steps: int = 300) -> None:
         folder: Gets the scans, the run, the masks and a report.
         steps: How long to train.
     """
-    with Display() as display:
-        scores = finevox.demo(folder, steps=steps, on_progress=display.report)
+    scores = finevox.demo(folder, steps=steps)
     print_summary("Unseen synthetic phantoms", scores.summary())
     results.print(f"Open {folder / 'report.html'} in a browser to see one of them.")

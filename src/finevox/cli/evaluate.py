@@ -6,9 +6,9 @@ from cyclopts import Parameter
 
 import finevox
 from finevox.cli import options
-from finevox.cli.progress import Display
-from finevox.cli.tables import measure_cells, measure_titles, print_summary, print_table
+from finevox.cli.tables import measure_cells, print_summary, print_table
 from finevox.errors import InputError
+from finevox.metrics.scores import TITLES
 
 
 def evaluate(
@@ -41,27 +41,25 @@ def evaluate(
     """
     if json and csv:
         raise InputError("Give either --json or --csv, not both.")
-    with Display("Scoring") as display:
-        scores = finevox.evaluate(
-            predicted,
-            truth,
-            targets=targets,
-            tolerance_mm=tolerance_mm,
-            report=report,
-            images=images,
-            ignore_label=ignore_label,
-            structures=structures,
-            reference=reference,
-            series=series,
-            orientation=orientation,
-            on_progress=display.count,
-        )
+    scores = finevox.evaluate(
+        predicted,
+        truth,
+        targets=targets,
+        tolerance_mm=tolerance_mm,
+        report=report,
+        images=images,
+        ignore_label=ignore_label,
+        structures=structures,
+        reference=reference,
+        series=series,
+        orientation=orientation,
+    )
     if json or csv:
         sys.stdout.write(scores.to_json() + "\n" if json else scores.to_csv())
         return
     if len(scores.rows) > len(scores.targets):
         rows = ([row.case, row.target, *measure_cells(row.measures)] for row in scores.rows)
-        print_table("Cases", ["Case", "Target", *measure_titles().values()], rows, names=2)
+        print_table("Cases", ["Case", "Target", *TITLES.values()], rows, names=2)
     names = ["background", *scores.targets]
     counts = (
         [name, *(f"{n:,}" for n in row)]

@@ -9,7 +9,6 @@ def export(model: options.Model, /, *, output: options.Output) -> None:
     Args:
         output: A file that ends in .onnx.
     """
-    messages.print("Converting; this takes some seconds.")
     difference = finevox.export(model, output)
     messages.print(f"ONNX Runtime and PyTorch agree to {difference:.1e} in probability.")
     results.print(output)

@@ -6,7 +6,6 @@ from typing import Any
 import finevox
 from finevox.cli import options
 from finevox.cli.console import results
-from finevox.cli.progress import Display
 
 
 def inspect(
@@ -26,15 +25,13 @@ def inspect(
     Args:
         path: A scan, a mask, a model, a built-in model's name, a run's folder or a dataset.
     """
-    with Display("Checking") as display:
-        facts = finevox.inspect(
-            path,
-            series=series,
-            orientation=orientation,
-            structures=structures,
-            reference=reference,
-            on_progress=display.count,
-        )
+    facts = finevox.inspect(
+        path,
+        series=series,
+        orientation=orientation,
+        structures=structures,
+        reference=reference,
+    )
     problems = facts.get("problems", [])
     if json:
         sys.stdout.write(dumps(facts, indent=2) + "\n")

@@ -1,11 +1,13 @@
+from collections import defaultdict
 from pathlib import Path
+from statistics import median
 from typing import TYPE_CHECKING, Annotated, Literal
 
 from cyclopts import Parameter
 
 import finevox
 from finevox.cli import options
-from finevox.cli.progress import Display
+from finevox.cli.console import messages
 from finevox.cli.tables import print_table
 
 if TYPE_CHECKING:
@@ -46,26 +48,24 @@ def predict(
         workers: Instead, start a cluster of this many processes on this machine.
     """
     try:
-        with Display("Segmenting") as display:
-            results = finevox.predict(
-                inputs,
-                model,
-                output,
-                probabilities=probabilities,
-                report=report,
-                tta=tta,
-                keep=keep,
-                ignore_label=ignore_label,
-                format=format,
-                reference=reference,
-                series=series,
-                orientation=orientation,
-                device=device,
-                backend=backend,
-                scheduler=scheduler,
-                workers=workers,
-                on_progress=display.count,
-            )
+        results = finevox.predict(
+            inputs,
+            model,
+            output,
+            probabilities=probabilities,
+            report=report,
+            tta=tta,
+            keep=keep,
+            ignore_label=ignore_label,
+            format=format,
+            reference=reference,
+            series=series,
+            orientation=orientation,
+            device=device,
+            backend=backend,
+            scheduler=scheduler,
+            workers=workers,
+        )
     except finevox.CohortError as error:
         _print_volumes([each for each in error.results if not each.error])
         raise
@@ -73,10 +73,20 @@ def predict(
 
 
 def _print_volumes(results: list["Segmented"]) -> None:
-    rows = [
-        [str(each.path), name, f"{ml:,.1f}"]
-        for each in results
-        for name, ml in each.volumes_ml.items()
-    ]
+    """Every mask's and, for a cohort, a summary that stays in sight."""
+    rows, by_name = [], defaultdict(list)
+    for each in results:
+        for name, ml in each.volumes_ml.items():
+            rows.append([str(each.path), name, f"{ml:,.1f}"])
+            by_name[name].append(ml)
     if rows:
         print_table("Volumes", ["Mask", "Structure", "ml"], rows, names=2)
+    if len(results) > 1:
+        summary = (
+            [name, *(f"{of(ml):,.1f}" for of in (median, min, max)), str(ml.count(0))]
+            for name, ml in by_name.items()
+        )
+        header = ["Structure", "Median ml", "Least", "Most", "Empty"]
+        print_table(
+            f"{len(results)} masks, listed in volumes.csv", header, summary, console=messages
+        )

@@ -5,9 +5,7 @@ from cyclopts import Parameter
 
 import finevox
 from finevox.cli import options
-from finevox.cli.console import messages, results
-from finevox.cli.progress import Display
-from finevox.files import refuse_overwriting
+from finevox.cli.console import results
 
 
 def refine(
@@ -41,21 +39,6 @@ def refine(
         k1: The bilateral kernel's weight.
         k2: The spatial kernel's weight.
     """
-    from finevox.io.writing import check_writable, output_format
-
-    format = output_format(output, format)
-    refuse_overwriting([output], [image, probabilities])
-    scan = finevox.read(image, series=series, orientation=orientation)
-    series_scan = None if reference is None else finevox.read(reference, series=series)
-    check_writable(scan, output, format, series_scan)
-    settings = {}
-    if tune:
-        with Display("Tuning") as display:
-            settings = finevox.tune_crf(*tune, device=device, on_progress=display.count)
-        words = " ".join(
-            f"--{name.replace('_', '-')} {value:g}" for name, value in settings.items()
-        )
-        messages.print(f"To use these settings without tuning again, give {words}")
     given = {
         "theta_alpha_mm": theta_alpha_mm,
         "theta_beta": theta_beta,
@@ -63,9 +46,16 @@ def refine(
         "k1": k1,
         "k2": k2,
     }
-    settings |= {name: value for name, value in given.items() if value is not None}
-    mask = finevox.refine(
-        scan, probabilities, settings=settings, orientation=orientation, device=device
+    finevox.refine(
+        image,
+        probabilities,
+        output,
+        tune=tune,
+        settings={name: value for name, value in given.items() if value is not None},
+        format=format,
+        reference=reference,
+        series=series,
+        orientation=orientation,
+        device=device,
     )
-    finevox.write(mask, output, format=format, reference=series_scan)
     results.print(output)

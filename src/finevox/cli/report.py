@@ -6,6 +6,7 @@ from cyclopts import Parameter
 import finevox
 from finevox.cli import options
 from finevox.cli.console import results
+from finevox.progress import shown
 
 
 def report(
@@ -32,16 +33,17 @@ def report(
         targets: What to compare, as for evaluate.
         title: By default, the name of the mask's file.
     """
-    finevox.report(
-        image,
-        mask,
-        output,
-        truth=truth,
-        targets=targets,
-        ignore_label=ignore_label,
-        title=title,
-        structures=structures,
-        series=series,
-        orientation=orientation,
-    )
+    with shown("Drawing"):
+        finevox.report(
+            image,
+            mask,
+            output,
+            truth=truth,
+            targets=targets,
+            ignore_label=ignore_label,
+            title=title,
+            structures=structures,
+            series=series,
+            orientation=orientation,
+        )
     results.print(output)

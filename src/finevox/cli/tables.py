@@ -3,18 +3,24 @@
 from collections.abc import Iterable, Mapping, Sequence
 
 from rich import box
+from rich.console import Console
 from rich.measure import Measurement
 from rich.table import Table
 from rich.text import Text
 
 from finevox.cli.console import results
+from finevox.metrics.scores import TITLES, figure_text
 
 Measures = Mapping[str, float | None]
 _STATUSES = ("missed", "invented", "absent")
 
 
 def print_table(
-    title: str, header: Sequence[str], rows: Iterable[Sequence[str]], names: int = 1
+    title: str,
+    header: Sequence[str],
+    rows: Iterable[Sequence[str]],
+    names: int = 1,
+    console: Console = results,
 ) -> None:
     """The first `names` columns are text. A table is never squeezed, as that would cut numbers."""
     table = Table(box=box.SIMPLE_HEAD, pad_edge=False, show_edge=False, collapse_padding=True)
@@ -22,21 +28,14 @@ def print_table(
         table.add_column(Text(heading), justify="left" if index < names else "right", no_wrap=True)
     for row in rows:
         table.add_row(*map(Text, row))
-    table.width = Measurement.get(results, results.options.update_width(10_000), table).maximum
-    results.print(title, style="bold")
-    results.print(table, crop=False)
-    results.print()
-
-
-def measure_titles() -> dict[str, str]:
-    from finevox.metrics.scores import TITLES
-
-    return TITLES
+    table.width = Measurement.get(console, console.options.update_width(10_000), table).maximum
+    console.print(title, style="bold")
+    console.print(table, crop=False)
+    console.print()
 
 
 def measure_cells(measures: Measures) -> list[str]:
-    values = ((measures[name], 1 if name.endswith("_mm") else 3) for name in measure_titles())
-    return ["-" if v is None or v != v else f"{v:.{digits}f}" for v, digits in values]
+    return [figure_text(measures[name], name, blank="-") for name in TITLES]
 
 
 def print_summary(title: str, summary: Mapping[str, Measures]) -> None:
@@ -49,9 +48,9 @@ def print_summary(title: str, summary: Mapping[str, Measures]) -> None:
     if len(summary) > 1:
         known = {
             n: [v for each in summary.values() if (v := each[n]) is not None and v == v]
-            for n in measure_titles()
+            for n in TITLES
         }
         rows.append(
             ["mean", *measure_cells({n: sum(v) / len(v) if v else None for n, v in known.items()})]
         )
-    print_table(title, ["Target", *measure_titles().values(), *map(str.title, statuses)], rows)
+    print_table(title, ["Target", *TITLES.values(), *map(str.title, statuses)], rows)

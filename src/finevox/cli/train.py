@@ -9,7 +9,6 @@ from cyclopts import Parameter
 import finevox
 from finevox.cli import options
 from finevox.cli.console import messages, results
-from finevox.cli.progress import Display
 from finevox.cli.tables import print_summary
 
 
@@ -52,29 +51,27 @@ def train(
     leads = os.environ.get("RANK", "0") == "0" or "MASTER_ADDR" not in os.environ
     if not leads:
         logging.getLogger("finevox").setLevel(logging.ERROR)
-    with Display(quiet=not leads) as display:
-        model = finevox.train(
-            dataset,
-            output,
-            time=time,
-            steps=steps,
-            arch=arch,
-            recipe=recipe,
-            targets=targets,
-            structures=structures,
-            fold=fold,
-            cv=cv,
-            test=test,
-            ignore_label=ignore_label,
-            sparse=sparse,
-            start_from=start_from,
-            series=series,
-            orientation=orientation,
-            seed=seed,
-            device=device,
-            on_progress=display.report,
-            started=started,
-        )
+    model = finevox.train(
+        dataset,
+        output,
+        time=time,
+        steps=steps,
+        arch=arch,
+        recipe=recipe,
+        targets=targets,
+        structures=structures,
+        fold=fold,
+        cv=cv,
+        test=test,
+        ignore_label=ignore_label,
+        sparse=sparse,
+        start_from=start_from,
+        series=series,
+        orientation=orientation,
+        seed=seed,
+        device=device,
+        started=started,
+    )
     if not leads:
         return
     provenance = model.info.provenance

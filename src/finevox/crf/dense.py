@@ -1,19 +1,21 @@
 """`DenseCRF`: mean-field inference in a fully connected field (Eq. 7-11 of the first paper)."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import Any
 
 import torch
 from torch import Tensor, nn
 
 from finevox.crf.codebook import Codebook
 from finevox.crf.kernel import Kernel
-from finevox.crf.lattice import Box
+from finevox.crf.lattice import flat_positions
+from finevox.crf.messages import Messages
 from finevox.crf.ranges import Bins, NoIntensity, Range
-from finevox.crf.undecided import undecided_voxels
 
-# Logits of lead, beyond the strongest message, after which a voxel counts as certain.
-_SAFETY = 1.0
-_MARGINS = (4.0, 14.0)
+_THETA_BETA = 20.0
+# An image whose standard deviation is below this counts as normalised.
+_NORMALISED_SPREAD = 5.0
 
 
 class DenseCRF(nn.Module):
@@ -26,7 +28,8 @@ class DenseCRF(nn.Module):
         classes: The logits' channels.
         nested: Each channel is a region with a sigmoid and a two-class field of its own.
         theta_alpha_mm: The bilateral kernel's width in space.
-        theta_beta: Its width in intensity, in the image's own units.
+        theta_beta: Its width in intensity, in the image's own units. By default 20, as suits
+            HU and grey levels, or half the standard deviation of an image that was normalised.
         theta_gamma_mm: The spatial kernel's width.
         k1: The bilateral kernel's initial weight.
         k2: The spatial kernel's initial weight.
@@ -41,7 +44,7 @@ class DenseCRF(nn.Module):
         *,
         nested: bool = False,
         theta_alpha_mm: float = 10.0,
-        theta_beta: float = 20.0,
+        theta_beta: float | None = None,
         theta_gamma_mm: float = 3.0,
         k1: float = 1.0,
         k2: float = 1.0,
@@ -51,7 +54,8 @@ class DenseCRF(nn.Module):
         super().__init__()
         if classes < 2 - nested:
             raise ValueError("expected 2 or more classes; for one sigmoid output, pass nested=True")
-        if not min(theta_alpha_mm, theta_beta, theta_gamma_mm, rounds, codewords or 1) > 0:
+        sizes = (theta_alpha_mm, theta_beta, theta_gamma_mm, rounds, codewords)
+        if not all(size is None or size > 0 for size in sizes):
             raise ValueError("the kernels' widths, the rounds and the codewords must be positive")
         self.classes, self.nested, self.rounds, self.codewords = classes, nested, rounds, codewords
         self.theta_alpha_mm, self.theta_beta = theta_alpha_mm, theta_beta
@@ -61,74 +65,46 @@ class DenseCRF(nn.Module):
         self.k1 = nn.Parameter(torch.tensor(float(k1)))
         self.k2 = nn.Parameter(torch.tensor(float(k2)))
 
+    def extra_repr(self) -> str:
+        names = ("classes", "nested", "theta_alpha_mm", "theta_beta", "theta_gamma_mm", "rounds")
+        return ", ".join(f"{name}={getattr(self, name)}" for name in names)
+
     def forward(
-        self, logits: Tensor, image: Tensor, spacing_mm: Sequence[float] | None = None
+        self,
+        logits: Tensor,
+        image: Tensor,
+        spacing_mm: float | Sequence[Any] | Tensor | None = None,
     ) -> Tensor:
         """Refined logits, with gradients for `logits`, k0, k1 and k2.
 
         Args:
             logits: (batch, classes, X, Y) or (batch, classes, X, Y, Z).
             image: (batch, channels, ...) on the same grid.
-            spacing_mm: The voxels' size along each axis; 1 mm by default.
+            spacing_mm: The voxels' size: one number, one for each axis, or those for each item of
+                the batch. 1 mm by default.
         """
-        shape, spacing_mm = self._grid(logits, image, spacing_mm)
+        # A subclass, such as MONAI's MetaTensor, would copy its metadata at every step in here.
+        plain, image = logits.as_subclass(Tensor), image.detach().as_subclass(Tensor)
+        shape, spacings_mm = self._grid(plain, image, spacing_mm)
         axes = [torch.arange(length, dtype=torch.int32, device=logits.device) for length in shape]
         voxels = torch.stack(torch.meshgrid(axes, indexing="ij")).flatten(1)
         refined = []
         # Sums over thousands of voxels need more than half precision.
         with torch.autocast(logits.device.type, enabled=False):
-            for unary, picture in zip(logits.to(self.k1.dtype), image.detach(), strict=True):
-                kernels = self._kernels(picture.reshape(-1, *shape), voxels, spacing_mm)
-                refined.append(self._mean_field(unary.flatten(1).contiguous(), kernels))
-        return torch.stack(refined).view(logits.shape)
-
-    @torch.no_grad()
-    def refine_undecided(
-        self,
-        labels: Tensor,
-        membership: Tensor,
-        probabilities: Callable[[Box], Tensor],
-        image: Tensor,
-        spacing_mm: Sequence[float],
-    ) -> tuple[Tensor, Tensor]:
-        """Inference for a whole scan, which updates only the voxels that could change.
-
-        All other voxels still send their messages, as certain of their label.
-
-        Args:
-            labels: (X, Y, Z) uint8, the label that the probabilities favour; 0 is the background.
-            membership: (labels, structures), whether a label belongs to a class or region.
-            probabilities: Gives (classes, ...) for a box, so that all need never be in memory.
-            image: (channels, X, Y, Z).
-
-        Returns:
-            The coordinates (3, N) of the updated voxels, and their probabilities (classes, N).
-        """
-        strongest = float(self.k0.abs().max() * (self.k1.abs() + self.k2.abs()))
-        widest_mm = max(self.theta_alpha_mm, self.theta_gamma_mm)
-        voxels, start, labelled = undecided_voxels(
-            labels,
-            probabilities,
-            nested=self.nested,
-            margin=min(max(strongest + _SAFETY, _MARGINS[0]), _MARGINS[1]),
-            sigma=[widest_mm / step for step in spacing_mm],
-        )
-        if not voxels.numel():
-            return voxels, self.k1.new_zeros(self.classes, 0)
-        start = start.to(self.k1.dtype)
-        unary = start.logit(eps=1e-7) if self.nested else start.clamp_(min=1e-12).log_()
-        membership = membership.to(unary)
-        kernels = self._kernels(image, voxels, spacing_mm)
-        own = labels.flatten().index_select(0, _positions(voxels, labels.shape)).int()
-        certain = torch.stack([column.index_select(0, own) for column in membership.T.contiguous()])
-        grids = (kernel.settled(labels, labelled, membership) for kernel in kernels)
-        logits = self._mean_field(unary, kernels, certain, grids)
-        return voxels, logits.sigmoid_() if self.nested else logits.softmax(dim=0)
+            for unary, picture, own in zip(
+                plain.to(self.k1.dtype), image, spacings_mm, strict=True
+            ):
+                listen = partial(Messages, self.kernels(picture.reshape(-1, *shape), voxels, own))
+                refined.append(self.mean_field(unary.flatten(1).contiguous(), listen))
+        result = torch.stack(refined).view(logits.shape)
+        if type(logits) is Tensor:
+            return result
+        return torch.empty_like(logits, dtype=result.dtype).copy_(result)
 
     def _grid(
-        self, logits: Tensor, image: Tensor, spacing_mm: Sequence[float] | None
-    ) -> tuple[tuple[int, ...], tuple[float, ...]]:
-        """The shape and spacing in 3D."""
+        self, logits: Tensor, image: Tensor, spacing_mm: Any
+    ) -> tuple[tuple[int, ...], list[list[float]]]:
+        """The shape and each item's spacing, in 3D."""
         shape = tuple(logits.shape[2:])
         if len(shape) not in (2, 3) or logits.shape[1] != self.classes:
             raise ValueError(
@@ -137,60 +113,51 @@ class DenseCRF(nn.Module):
         if (len(image), *image.shape[2:]) != (len(logits), *shape):
             raise ValueError(
                 f"the image {tuple(image.shape)} and the logits {tuple(logits.shape)} differ in "
-                "batch or grid"
+                "batch or grid; both need an axis of channels"
             )
-        spacing_mm = (1.0,) * len(shape) if spacing_mm is None else tuple(map(float, spacing_mm))
-        if len(spacing_mm) != len(shape) or not min(spacing_mm) > 0:
-            raise ValueError(f"expected {len(shape)} positive spacings, got {spacing_mm}")
+        steps = torch.tensor(
+            _numbers(1.0 if spacing_mm is None else spacing_mm), dtype=torch.float64
+        )
+        if steps.shape not in ((), (len(shape),), (len(logits), len(shape))) or not steps.min() > 0:
+            raise ValueError(f"expected {len(shape)} positive spacings, got {steps.tolist()}")
         if not image.isfinite().all():
             raise ValueError("the image has NaN or infinite voxels")
-        return (1, *shape)[-3:], (1.0, *spacing_mm)[-3:]
+        rows = steps.expand(len(logits), len(shape)).tolist()
+        return (1, *shape)[-3:], [[1.0, *row][-3:] for row in rows]
 
-    def _kernels(self, image: Tensor, voxels: Tensor, spacing_mm: Sequence[float]) -> list[Kernel]:
-        shape, like = image.shape[1:], self.k1.detach()
-        positions = _positions(voxels, shape)
-        image = image.contiguous()
-        values = torch.stack([each.index_select(0, positions) for each in image.flatten(1)]).to(
-            like
-        )
-        intensity: Range = (
-            Bins(image, values, self.theta_beta)
-            if len(image) == 1
-            else Codebook(image, positions, values, self.theta_beta, self.codewords)
-        )
-        parts = (self.theta_alpha_mm, intensity), (self.theta_gamma_mm, NoIntensity(like.device))
-        return [
-            Kernel(shape, voxels, [width_mm / step for step in spacing_mm], codes, like)
-            for width_mm, codes in parts
-        ]
+    def kernels(
+        self, image: Tensor, voxels: Tensor, spacing_mm: Sequence[float]
+    ) -> list[tuple[Tensor, Kernel]]:
+        """The filters from an image (channels, X, Y, Z) to `voxels` (3, N), with their weights."""
+        shape, like, image = image.shape[1:], self.k1.detach(), image.contiguous()
 
-    def _mean_field(
-        self,
-        unary: Tensor,
-        kernels: Sequence[Kernel],
-        certain: Tensor | None = None,
-        settled: Iterable[Tensor | None] = (None, None),
-    ) -> Tensor:
+        def kernel(width_mm: float, codes: Range) -> Kernel:
+            return Kernel(shape, voxels, [width_mm / step for step in spacing_mm], codes, like)
+
+        def intensity() -> Range:
+            positions, beta = flat_positions(voxels, shape), self.theta_beta or _default_beta(image)
+            values = torch.stack([each.index_select(0, positions) for each in image.flatten(1)])
+            if len(image) == 1:
+                return Bins(image, values.to(like), beta)
+            return Codebook(image, positions, values.to(like), beta, self.codewords)
+
+        # A weight of 0 matters only to its own gradient.
+        learns, kernels = torch.is_grad_enabled(), []
+        if learns or self.k1:
+            kernels.append((self.k1, kernel(self.theta_alpha_mm, intensity())))
+        if learns or self.k2:
+            kernels.append((self.k2, kernel(self.theta_gamma_mm, NoIntensity(like.device))))
+        return kernels
+
+    def mean_field(self, unary: Tensor, listen: Callable[[Tensor], Messages]) -> Tensor:
         """Logits (classes, N) after all rounds.
 
-        Each kernel's `settled` grid already holds these voxels, with `certain` for their Q.
-        The filters are linear, so later rounds filter only the change in Q. The background's
-        message is never filtered: it is what the others leave of 1.
+        The background's message is never filtered: it is what the others leave of 1.
         """
-        belief = self._foreground(unary)
-        count = torch.full_like(belief[:1], certain is None)
-        sent = torch.cat([count, belief if certain is None else belief - certain])
-        message, scales = torch.zeros_like(belief), []
-        for weight, kernel, grid in zip((self.k1, self.k2), kernels, settled, strict=True):
-            sums = kernel(sent, grid)
-            scales.append(weight / sums[0].detach().clamp(min=1e-30))
-            message = torch.addcmul(message, scales[-1], sums[1:])
+        messages = listen(self._foreground(unary))
         for _ in range(self.rounds - 1):
-            previous, belief = belief, self._foreground(self._update(unary, message))
-            change = belief - previous
-            for scale, kernel in zip(scales, kernels, strict=True):
-                message = torch.addcmul(message, scale, kernel(change))
-        return self._update(unary, message)
+            messages.send(self._foreground(self._update(unary, messages.heard)))
+        return self._update(unary, messages.heard)
 
     def _foreground(self, logits: Tensor) -> Tensor:
         return logits.sigmoid() if self.nested else logits.softmax(dim=0)[1:]
@@ -204,5 +171,13 @@ class DenseCRF(nn.Module):
         return torch.addmm(unary - k0[:, :1] * total, k0[:, :1] - k0[:, 1:], message)
 
 
-def _positions(voxels: Tensor, shape: Sequence[int]) -> Tensor:
-    return voxels[0].long().mul_(shape[1]).add_(voxels[1]).mul_(shape[2]).add_(voxels[2])
+def _numbers(given: Any) -> Any:
+    """As nested lists, from any mix of lists, arrays and tensors."""
+    if hasattr(given, "tolist"):
+        return given.tolist()
+    return [_numbers(each) for each in given] if isinstance(given, Sequence) else given
+
+
+def _default_beta(image: Tensor) -> float:
+    spread = float(image.flatten(1).float().std(dim=1, correction=0).max())
+    return spread / 2 if 0 < spread < _NORMALISED_SPREAD else _THETA_BETA

@@ -130,3 +130,7 @@ def _node_steps(
         if _values(spans, finer, codes) <= min(3 * voxels, 1 << 23):
             steps = finer
     return steps
+
+
+def flat_positions(voxels: Tensor, shape: Sequence[int]) -> Tensor:
+    return voxels[0].long().mul_(shape[1]).add_(voxels[1]).mul_(shape[2]).add_(voxels[2])

@@ -28,21 +28,14 @@ def undecided_voxels(
     nested: bool,
     margin: float,
     sigma: Sequence[float],
-) -> tuple[Tensor, Tensor, Box]:
-    """Coordinates (3, N) and probabilities (outputs, N) of voxels whose lead is under `margin`.
+) -> Iterator[tuple[Tensor, Tensor]]:
+    """By tile, the places (3, N) and probabilities (outputs, N) with a lead under `margin`.
 
     Background far from any structure is left out: all its messages are for the background.
-    The box that comes last holds all labels but the background.
     """
     block = [max(round(width), 1) for width in sigma]
-    filled = _filled_blocks(labels, block)
-    near = _grown(filled)
-    if not near.any():
-        return labels.new_zeros((3, 0), dtype=torch.int32), torch.empty(0, 0), ()
-    spans = [(int(each.min()), int(each.max()) + 1) for each in filled.nonzero().T]
-    labelled = tuple(slice(a * size, b * size) for (a, b), size in zip(spans, block, strict=True))
+    near = _grown(_filled_blocks(labels, block))
     certain = float(torch.tensor(margin, dtype=torch.float64).sigmoid())
-    coordinates, found = [], []
     for box in tiles(labels.shape, labels.device):
         along = [torch.arange(part.start, part.stop, device=labels.device) for part in box]
         x, y, z = (each // size for each, size in zip(along, block, strict=True))
@@ -52,9 +45,17 @@ def undecided_voxels(
         lead = (values - 0.5).abs_().amin(dim=0).add_(0.5) if nested else values.amax(dim=0)
         is_near = near[x[0] : x[-1] + 1, y[0] : y[-1] + 1][:, :, z][:, y - y[0]][x - x[0]]
         local = (lead < certain).logical_and_(is_near).nonzero().T
-        found.append(values[:, local[0], local[1], local[2]])
-        coordinates.append((local + local.new_tensor([[part.start] for part in box])).int())
-    return torch.cat(coordinates, dim=1), torch.cat(found, dim=1), labelled
+        if local.numel():
+            corner = local.new_tensor([[part.start] for part in box])
+            yield (local + corner).int(), values[:, *local]
+
+
+def labelled_box(labels: Tensor) -> Box:
+    """Around all labels but the background; empty if there are none."""
+    plane = labels.amax(dim=0)
+    filled = (labels.flatten(1).amax(dim=1), plane.amax(dim=1), plane.amax(dim=0))
+    spans = [each.nonzero()[:, 0].tolist() for each in filled]
+    return tuple(slice(span[0], span[-1] + 1) if span else slice(0, 0) for span in spans)
 
 
 def _filled_blocks(labels: Tensor, block: Sequence[int]) -> Tensor:

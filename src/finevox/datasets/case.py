@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 
 from finevox.datasets.sparse import mark_unlabelled_slices
-from finevox.errors import InputError
+from finevox.errors import InputError, listed
 from finevox.io import Reader, ReadOptions
 from finevox.io.channels import stack_channels
 from finevox.io.tree import Node
@@ -124,7 +124,21 @@ class Dataset:
         )
         object.__setattr__(self, "cases", described)
 
+    def __repr__(self) -> str:
+        targets = f"; {listed(self.targets)}" if self.targets else ""
+        return f"Dataset({self.root}: {len(self)} cases, {self.layout} layout{targets})"
+
+    def __len__(self) -> int:
+        return len(self.cases)
+
+    def __getitem__(self, index: int) -> Case:
+        return self.cases[index]
+
+    @property
+    def folder(self) -> Path:
+        """Where its own folds and label names would be."""
+        return self.root if self.root.is_dir() else self.root.parent
+
     @property
     def splits_path(self) -> Path:
-        """Where the dataset's own folds would be."""
-        return (self.root if self.root.is_dir() else self.root.parent) / SPLITS_NAME
+        return self.folder / SPLITS_NAME

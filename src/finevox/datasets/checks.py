@@ -1,113 +1,34 @@
 """Reading every case of a dataset once, and listing all that is wrong with them."""
 
-import hashlib
+import logging
 from collections import Counter
-from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator
 from itertools import compress
-from typing import Literal
 
 import numpy as np
 
+from finevox.datasets import label_names
 from finevox.datasets.case import Case, Dataset
-from finevox.errors import InputError
-from finevox.geometry import Reorientation
+from finevox.datasets.facts import CaseFacts, Problem, Survey, facts_of
+from finevox.errors import InputError, listed
 from finevox.io.probing import needs_reference
 from finevox.parallel import map_ahead
-from finevox.targets import Target, name_key, targets_of_labels
-from finevox.volume import Volume, label_values
+from finevox.progress import OnCount
+from finevox.targets import name_key
+from finevox.volume import Volume
+
+log = logging.getLogger(__name__)
 
 _SPACING_RATIO = 3.0
 _INTENSITY_RATIO = 10.0
 _CT_SHIFT_HU = 500.0
 
 
-@dataclass(frozen=True)
-class Problem:
-    """An error stops training, and a warning does not."""
-
-    severity: Literal["error", "warning"]
-    case: str
-    message: str
-
-    def __str__(self) -> str:
-        return (
-            self.message if self.message.startswith(self.case) else f"{self.case}: {self.message}"
-        )
-
-
-@dataclass(frozen=True)
-class CaseFacts:
-    """
-    Attributes:
-        spacing_mm: Along RAS axes.
-        levels: Each channel's 1st and 99th percentile.
-        digest: Equal for equal voxels, whatever their format and axis order.
-    """
-
-    spacing_mm: tuple[float, ...]
-    modality: str | None
-    channel_names: tuple[str, ...]
-    levels: tuple[tuple[float, float], ...]
-    label_values: tuple[int, ...]
-    label_names: dict[int, str]
-    targets: tuple[Target, ...]
-    digest: str
-
-
-@dataclass(frozen=True)
-class Survey:
-    dataset: Dataset
-    facts: dict[str, CaseFacts]
-    problems: list[Problem]
-
-    @property
-    def errors(self) -> list[Problem]:
-        return [problem for problem in self.problems if problem.severity == "error"]
-
-    @property
-    def label_values(self) -> list[int]:
-        return sorted({value for each in self.facts.values() for value in each.label_values})
-
-    @property
-    def label_names(self) -> dict[int, str]:
-        """The dataset's names, else those in its files, else the values themselves."""
-        names = {value: str(value) for value in self.label_values}
-        for each in self.facts.values():
-            names |= each.label_names
-        return dict(self.dataset.label_names) or names
-
-    @property
-    def targets(self) -> tuple[Target, ...]:
-        """The dataset's own, else one for each label, with what lies inside it in every case."""
-        own = targets_of_labels(self.label_names)
-        return self.dataset.targets or tuple(
-            Target(t.name, (*t.values, *self._inside(t))) for t in own
-        )
-
-    def _inside(self, target: Target) -> set[int]:
-        inside, outside = set[int](), set[int]()
-        for facts in self.facts.values():
-            values = {v for t in facts.targets if t.name == target.name for v in t.values}
-            inside |= values
-            outside |= set(facts.label_values) - values
-        return inside - outside
-
-    @property
-    def channels(self) -> int:
-        return Counter(len(each.levels) for each in self.facts.values()).most_common(1)[0][0]
-
-    @property
-    def modality(self) -> str | None:
-        stated = Counter(each.modality for each in self.facts.values() if each.modality)
-        return stated.most_common(1)[0][0] if stated else None
-
-
 def survey(
     dataset: Dataset,
     *,
     visit: Callable[[Case, Volume, Volume], None] | None = None,
-    on_progress: Callable[[int, int], None] | None = None,
+    on_progress: OnCount | None = None,
 ) -> Survey:
     """Check each case, and hand each readable scan and mask to `visit`, on a worker thread."""
 
@@ -124,7 +45,7 @@ def survey(
             return [str(error)]
         if visit:
             visit(case, scan, mask)
-        return _facts(case, scan, mask)
+        return facts_of(case, scan, mask)
 
     facts, problems = {}, []
     for done, result in enumerate(map_ahead(examine, dataset.cases)):
@@ -138,6 +59,14 @@ def survey(
     found = Survey(dataset, facts, problems)
     for check in (_label_problems, _duplicates, _odd_cases, _odd_intensities) if facts else ():
         problems.extend(check(found))
+    if (
+        not dataset.targets
+        and len(found.label_names) > 1
+        and all(name == str(v) for v, name in found.label_names.items())
+    ):
+        log.info(
+            "The labels have no names. %s can give them.", dataset.folder / label_names.FILE_NAME
+        )
     return found
 
 
@@ -151,24 +80,6 @@ def _label_fault(case: Case) -> list[str]:
     return []
 
 
-def _facts(case: Case, scan: Volume, mask: Volume) -> CaseFacts:
-    upright = scan.reoriented(Reorientation.to_ras(scan.affine))
-    step = max(round((np.prod(scan.grid.shape) / 4000) ** (1 / 3)), 1)
-    samples = np.array([each[::step, ::step, ::step] for each in upright.channel_arrays], "f4")
-    levels = np.percentile(samples.reshape(len(samples), -1), [1, 99], axis=1).T
-    total = f"{scan.array.sum(dtype=np.float64):.9g}"
-    return CaseFacts(
-        spacing_mm=upright.spacing_mm,
-        modality=scan.modality,
-        channel_names=scan.channel_names,
-        levels=tuple((low, high) for low, high in levels.tolist()),
-        label_values=tuple(v for v in label_values(mask.array) if v != case.ignore_label),
-        label_names=dict(mask.label_names),
-        targets=mask.targets,
-        digest=hashlib.sha256(samples.tobytes() + total.encode()).hexdigest(),
-    )
-
-
 def _label_problems(found: Survey) -> Iterator[Problem]:
     dataset, names = found.dataset, found.label_names
     known = {*names, *(value for target in dataset.targets for value in target.values)}
@@ -176,14 +87,16 @@ def _label_problems(found: Survey) -> Iterator[Problem]:
     for name, facts in found.facts.items():
         if not facts.label_values:
             yield Problem("warning", name, "its label map is empty.")
+        if facts.is_sparse:
+            yield Problem("warning", name, "only lone slices have labels; train with --sparse.")
         if stray := [value for value in facts.label_values if value not in known]:
             message = (
-                f"has label values {_listed(stray)}; the dataset names {_listed(sorted(known))}."
+                f"has label values {listed(stray)}; the dataset names {listed(sorted(known))}."
             )
             yield Problem("error", name, f"{message} Fix the file, or name them with --target.")
         lone = [value for value in facts.label_values if cases_with[value] == 1]
         if lone and not dataset.label_names and len(found.facts) >= 4:
-            yield Problem("warning", name, f"no other case has label values {_listed(lone)}.")
+            yield Problem("warning", name, f"no other case has label values {listed(lone)}.")
         for value, own in facts.label_names.items():
             if name_key(own) != name_key(names.get(value, own)):
                 message = f"calls label {value} '{own}', and other cases call it '{names[value]}'."
@@ -226,7 +139,3 @@ def _odd_intensities(found: Survey) -> Iterator[Problem]:
             yield Problem(
                 "warning", name, f"channel {channel} runs from {own}, and most from {others}."
             )
-
-
-def _listed(values: Sequence[int]) -> str:
-    return ", ".join(map(str, values[:20])) + (", ..." if len(values) > 20 else "")

@@ -5,7 +5,7 @@ from pathlib import Path
 
 from finevox.datasets.case import Case, Dataset
 from finevox.io import ReadOptions, case_name
-from finevox.io.reading import IRCAD_MASKS, IRCAD_SCAN
+from finevox.io.names import IRCAD_MASKS, IRCAD_SCAN
 from finevox.io.tree import Node, locate
 from finevox.targets import Target, name_key
 

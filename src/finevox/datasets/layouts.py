@@ -7,20 +7,30 @@ from pathlib import Path
 
 from finevox.datasets.brats import open_brats
 from finevox.datasets.case import Dataset
+from finevox.datasets.case_folders import open_case_folders
 from finevox.datasets.chaos import open_chaos
 from finevox.datasets.description import open_described
 from finevox.datasets.folders import open_folders
 from finevox.datasets.ircad import open_ircad
+from finevox.datasets.label_names import read_label_names
 from finevox.datasets.manifest import open_manifest
 from finevox.errors import InputError, unknown_name
-from finevox.files import PathLike
+from finevox.files import PathLike, as_path
 from finevox.io import ReadOptions
 from finevox.io.probing import structure_values
 from finevox.io.structures import matching_names
 from finevox.io.tree import locate
-from finevox.targets import name_key
+from finevox.targets import name_key, targets_of_labels
 
-_LAYOUTS = (open_manifest, open_described, open_folders, open_ircad, open_chaos, open_brats)
+_LAYOUTS = (
+    open_manifest,
+    open_described,
+    open_folders,
+    open_ircad,
+    open_chaos,
+    open_brats,
+    open_case_folders,
+)
 
 
 def open_dataset(
@@ -37,11 +47,12 @@ def open_dataset(
         series: The DICOM series to take from cases that have several.
         orientation: Where the axes point, for files that do not say.
     """
-    if dataset := find_dataset(Path(path), ReadOptions(series, orientation, tuple(structures))):
+    if dataset := find_dataset(as_path(path), ReadOptions.of(series, orientation, structures)):
         return dataset
     raise InputError(
         f"{path}: is no dataset. Expected a CSV manifest, or a folder with a dataset.json, with "
-        "images and labels folders, or with BraTS, 3D-IRCADb or CHAOS cases."
+        "images and labels folders, with a scan and its mask in a folder for each case, or with "
+        "BraTS, 3D-IRCADb or CHAOS cases."
     )
 
 
@@ -56,6 +67,10 @@ def find_dataset(path: Path, options: ReadOptions) -> Dataset | None:
                 raise unknown_name(f"structure of {path},", choice, names)
     if dataset is None or dataset.layout == "3D-IRCADb":
         return dataset
+    if not (dataset.label_names or _structures_of(dataset)) and (
+        names_of := read_label_names(dataset.folder)
+    ):
+        dataset = replace(dataset, label_names=names_of, targets=targets_of_labels(names_of))
     if dataset.label_names and options.structures:
         raise InputError(f"{path}: has label maps, not separate structures. Choose with --target.")
     return dataset if dataset.label_names else _numbered_by_name(dataset, options)

@@ -1,24 +1,22 @@
 """A CSV file that lists the cases, as spreadsheets save it."""
 
-import csv
 import logging
 import re
 from collections.abc import Sequence
 from dataclasses import replace
-from io import StringIO
 from pathlib import Path
 
 from finevox.datasets.case import Case, Dataset
 from finevox.errors import InputError
-from finevox.files import read_text
+from finevox.files import as_path
 from finevox.io import ReadOptions, case_name
 from finevox.io.channels import LABEL_KEYS, MR_KEYS, channel_key, modality_of, split_channel
+from finevox.spreadsheets import read_table
 
 log = logging.getLogger(__name__)
-MAX_BYTES = 20 << 20
 _IMAGE_KEYS = {"image", "images", "img", "scan", "volume"}
 _ROLES = {
-    "label": LABEL_KEYS,
+    "label": LABEL_KEYS | {"groundtruth", "annotation", "labelmap"},
     "patient": {"mrn", "pid"}
     | {
         who + how
@@ -28,14 +26,18 @@ _ROLES = {
     "case": {"case", "caseid", "casename", "id"},
     "series": {"series"},
 }
-Row = tuple[int, list[str]]
 
 
 def open_manifest(path: Path, options: ReadOptions) -> Dataset | None:
     """Paths are taken from the manifest's own folder."""
     if path.suffix.lower() not in (".csv", ".tsv", ".txt") or not path.is_file():
         return None
-    header, rows = _table(path)
+    header, rows = read_table(path, _header_score)
+    if not header:
+        raise InputError(
+            f"{path}: has no header row. Expected a column named image, or one for each channel "
+            "(ct, flair, t1, ...), one named label, and optionally case and patient."
+        )
     keys = [_key(cell) for cell in header]
     columns = {role: _column(path, header, keys, role) for role in _ROLES}
     channels = [index for index, key in enumerate(keys) if _is_image_key(key)]
@@ -71,41 +73,10 @@ def open_manifest(path: Path, options: ReadOptions) -> Dataset | None:
     return Dataset(path, "manifest", _named(cases), names, modality_of(names))
 
 
-def _table(path: Path) -> tuple[list[str], list[Row]]:
-    """The header, which is the row that names the most columns, and the filled rows below it."""
-    if path.stat().st_size > MAX_BYTES:
-        raise InputError(f"{path}: is larger than a manifest's limit of {MAX_BYTES >> 20} MiB.")
-    text, best, found = read_text(path), 0, None
-    for delimiter in ",;\t|":
-        reader = csv.reader(
-            StringIO(text, newline=None), delimiter=delimiter, skipinitialspace=True
-        )
-        try:
-            rows = [(reader.line_num, [cell.strip() for cell in cells]) for cells in reader]
-        except csv.Error as error:
-            raise InputError(f"{path}, line {reader.line_num}: is not CSV ({error}).") from error
-        for index, (_, cells) in enumerate(rows[:30]):
-            keys = [_key(cell) for cell in cells]
-            known = sum(
-                _is_image_key(k) or any(k in each for each in _ROLES.values()) for k in keys
-            )
-            if any(map(_is_image_key, keys)) and known > best:
-                best, found = known, (cells, rows[index + 1 :])
-    if found is None:
-        raise InputError(
-            f"{path}: has no header row. Expected a column named image, or one for each channel "
-            "(ct, flair, t1, ...), one named label, and optionally case and patient."
-        )
-    header, rows = found
-    filled = [
-        (n, cells)
-        for n, cells in rows
-        if any(cells) and cells != header and not cells[0].startswith("#")
-    ]
-    for line, cells in filled:
-        if any(cells[len(header) :]):
-            raise InputError(f"{path}, line {line}: has more cells than the header has columns.")
-    return header, [(line, (cells + [""] * len(header))[: len(header)]) for line, cells in filled]
+def _header_score(cells: list[str]) -> int:
+    keys = [_key(cell) for cell in cells]
+    known = sum(_is_image_key(k) or any(k in each for each in _ROLES.values()) for k in keys)
+    return known * any(map(_is_image_key, keys))
 
 
 def _key(cell: str) -> str:
@@ -125,7 +96,7 @@ def _column(path: Path, header: list[str], keys: list[str], role: str) -> int | 
 
 
 def _path(manifest: Path, cell: str) -> Path:
-    return manifest.parent / Path(cell.replace("\\", "/")).expanduser()
+    return manifest.parent / as_path(cell.replace("\\", "/"))
 
 
 def _named(cases: Sequence[Case]) -> tuple[Case, ...]:

@@ -10,10 +10,10 @@ from finevox.datasets.layouts import find_dataset
 from finevox.errors import InputError
 from finevox.io import ReadOptions, case_name, is_volume_file
 from finevox.io.channels import split_channel
-from finevox.io.names import FORMAT_OF_ENDING, ending
+from finevox.io.names import FORMAT_OF_ENDING, IRCAD_MASKS, ending
 from finevox.io.probing import holds_dicom
-from finevox.io.reading import IRCAD_MASKS
 from finevox.io.tree import locate
+from finevox.volume import Volume
 
 PROBABILITIES_SUFFIX = "_probabilities"
 
@@ -42,11 +42,7 @@ def find_masks(path: Path, options: ReadOptions) -> list[Case]:
         files = [each for each in files if not case_name(each).endswith(PROBABILITIES_SUFFIX)]
         folders = [] if holds_dicom(node) else [each.path for each in children if each.is_folder]
         entries = files or folders or entries
-    folder = entries[0].absolute().parent
-    owner = (
-        open_described(folder.parent, options) if folder.name in ("labelsTr", "labelsTs") else None
-    )
-    return [_mask_case(each, owner, options) for each in entries]
+    return _mask_cases(entries, options)
 
 
 def find_outputs(folder: Path) -> dict[str, Path]:
@@ -59,6 +55,21 @@ def find_outputs(folder: Path) -> dict[str, Path]:
         if ending(path) == ".npz" or case_name(path).endswith(PROBABILITIES_SUFFIX)
     ]
     return masks | {case_name(path).removesuffix(PROBABILITIES_SUFFIX): path for path in soft}
+
+
+def with_label_names(mask: Volume) -> Volume:
+    """A mask that was read from a file, with the names that its place gives its labels."""
+    if mask.targets or not mask.source or not is_volume_file(mask.source.path):
+        return mask
+    (case,) = _mask_cases([mask.source.path], ReadOptions())
+    return replace(mask, label_names=case.label_names, targets=case.targets)
+
+
+def _mask_cases(paths: list[Path], options: ReadOptions) -> list[Case]:
+    folder = paths[0].absolute().parent
+    is_described = folder.name in ("labelsTr", "labelsTs")
+    owner = open_described(folder.parent, options) if is_described else None
+    return [_mask_case(path, owner, options) for path in paths]
 
 
 def _mask_case(path: Path, owner: Dataset | None, options: ReadOptions) -> Case:

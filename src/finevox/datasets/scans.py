@@ -1,9 +1,11 @@
 """Turning the paths that a user gives to `predict` into cases."""
 
 import logging
+from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 
+from finevox.datasets import case_folders
 from finevox.datasets.case import Case
 from finevox.datasets.description import described_channels
 from finevox.datasets.layouts import find_dataset
@@ -33,7 +35,7 @@ def find_scans(
     entries: dict[Entry, None] = {}
     for path in paths:
         dataset = None if is_volume_file(path) else find_dataset(path, options)
-        if dataset and dataset.layout != "BraTS":
+        if dataset and dataset.layout not in ("BraTS", case_folders.LAYOUT):
             cases += dataset.cases
             if (path / "imagesTs").is_dir():
                 log.info(
@@ -86,16 +88,20 @@ class _Finder:
                 yield own
             return
         found = [(each.path, case_name(each.path)) for each in children if _is_scan_file(each.path)]
-        files = len(found)
+        files, parts = len(found), dict[str, list[Entry]]()
         for child in children if depth else ():
-            if child.is_folder and channel_key(child.path.name) not in (
-                *LABEL_KEYS,
-                "segmentations",
-            ):
+            if child.is_folder and channel_key(child.path.name) not in LABEL_KEYS:
                 below = list(self.entries(child, depth - 1))
                 # A scan alone in its folder, as `case/ct.nii.gz` is, takes the folder's name.
                 is_alone = len(below) == 1 and split_channel(below[0][0])[1] not in self.index_of
-                found += [(below[0][0], case_name(child.path))] if is_alone else below
+                parts[child.path.name] = (
+                    [(below[0][0], case_name(child.path))] if is_alone else below
+                )
+        # Where folders repeat the same names, as `arterial` and `venous`, each adds its own.
+        uses = Counter(name for part in parts.values() for name in {name for _, name in part})
+        is_repeated = max(uses.values(), default=0) > 1
+        for folder, part in parts.items():
+            found += [(path, f"{folder}_{name}" if is_repeated else name) for path, name in part]
         are_channels = any(split_channel(path)[1] in self.index_of for path, _ in found)
         if (
             len(found) > 1

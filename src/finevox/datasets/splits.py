@@ -9,7 +9,7 @@ from typing import Annotated, Literal
 from pydantic import BaseModel, Field, NonNegativeInt
 
 from finevox.datasets.case import Case, Dataset
-from finevox.errors import InputError
+from finevox.errors import InputError, listed
 from finevox.records import Record, read_record
 
 log = logging.getLogger(__name__)
@@ -101,13 +101,11 @@ def _stored_folds(path: Path, dataset: Dataset) -> list[Fold]:
     known = {case.name for case in dataset.cases}
     for index, fold in enumerate(folds):
         if unknown := [name for name in (*fold.train, *fold.val) if name not in known]:
-            raise InputError(
-                f"{path}: lists cases that the dataset lacks: {', '.join(unknown[:5])}."
-            )
+            raise InputError(f"{path}: lists cases that the dataset lacks: {listed(unknown)}.")
         if leaked := sorted(set(fold.val) & set(_with_their_patients(dataset.cases, fold.train))):
             raise InputError(
                 f"{path}: fold {index} validates on cases or patients that it also trains on: "
-                f"{', '.join(leaked[:5])}. Correct it, or remove it to get a seeded split."
+                f"{listed(leaked)}. Correct it, or remove it to get a seeded split."
             )
     return folds
 

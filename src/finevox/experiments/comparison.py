@@ -4,17 +4,17 @@ import json
 import logging
 from collections.abc import Sequence
 from math import prod
-from pathlib import Path
 from typing import Any
 
 from finevox.errors import InputError, unknown_name
 from finevox.experiments import charts, tables
 from finevox.experiments.results import MEASURES, Comparison, Entry, Estimate
-from finevox.files import PathLike, read_text, write_text
+from finevox.files import PathLike, as_path, read_text, write_text
 from finevox.inference.model import Model
 from finevox.nets import ARCHITECTURES
 from finevox.nets.cost import multiply_adds
-from finevox.training.clock import OnProgress
+from finevox.progress import OnProgress
+from finevox.targets import one_or_more
 from finevox.training.recipe import Recipe, load_recipe
 from finevox.training.train import train
 
@@ -32,7 +32,7 @@ def compare(
     *,
     archs: Sequence[str] = (),
     recipe: Recipe | PathLike = "default",
-    on_progress: OnProgress = lambda progress: None,
+    on_progress: OnProgress | None = None,
     **options: Any,
 ) -> Comparison:
     """Train each architecture in `folder/<arch>`, and write the tables and charts beside them.
@@ -45,9 +45,9 @@ def compare(
     """
     # Shrunken patches would favour networks that pool more axes, and blur their speeds.
     controlled = {"refine": False, "coarse_start": 0}
-    folder, recipe = Path(folder), load_recipe(recipe).model_copy(update=controlled)
+    folder, recipe = as_path(folder), load_recipe(recipe).model_copy(update=controlled)
     of_paper = next((each for each in PAPERS_MODELS.values() if recipe.arch in each), ())
-    archs = list(dict.fromkeys(arch.lower() for arch in archs or of_paper))
+    archs = list(dict.fromkeys(arch.lower() for arch in one_or_more(archs) or of_paper))
     for arch in archs:
         if arch not in ARCHITECTURES:
             raise unknown_name("architecture", arch, ARCHITECTURES)

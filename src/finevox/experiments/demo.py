@@ -1,17 +1,16 @@
 """`demo`: the whole job on synthetic scans."""
 
 import logging
-from pathlib import Path
 
 from finevox import io
+from finevox.cohorts.predict import predict
 from finevox.errors import OutputError
 from finevox.evaluation import evaluate
 from finevox.experiments.phantoms import phantom
-from finevox.files import PathLike, write_text
-from finevox.inference.cohort import predict
+from finevox.files import PathLike, as_path, write_text
 from finevox.metrics import Scores
+from finevox.progress import OnProgress
 from finevox.reports.case import report
-from finevox.training.clock import OnProgress
 from finevox.training.recipe import Recipe
 from finevox.training.train import train
 
@@ -24,13 +23,13 @@ def demo(
     folder: PathLike = "finevox-demo",
     *,
     steps: int = 300,
-    on_progress: OnProgress = lambda progress: None,
+    on_progress: OnProgress | None = None,
 ) -> Scores:
     """Make phantoms in `folder`, train on some, predict unseen ones, and score those.
 
     `folder/report.html` shows the first of them.
     """
-    folder = Path(folder)
+    folder = as_path(folder)
     notice = folder / "SYNTHETIC.txt"
     if folder.exists() and not notice.exists() and (folder.is_file() or any(folder.iterdir())):
         raise OutputError(f"{folder}: is not empty. Name a new folder for the demo.")

@@ -29,10 +29,13 @@ class Likeliest:
     def nbytes(self) -> int:
         return self.indices.nbytes + self.values.nbytes
 
-    def __getitem__(self, box: Box) -> Tensor:
-        values = self.values[box].float()
+    def __getitem__(self, index: tuple[slice, ...]) -> Tensor:
+        outputs, box = range(self.outputs)[index[0]], index[1:]
+        values, indices = self.values[:, *box].float(), self.indices[:, *box]
+        if len(outputs) == 1:
+            return (values * (indices == outputs[0])).sum(dim=0, keepdim=True)
         every = values.new_zeros(self.outputs, *values.shape[1:])
-        return every.scatter_(0, self.indices[box].long(), values)
+        return every.scatter_(0, indices.long(), values)[index[0]]
 
     def changed(self, change: Callable[[Tensor], Tensor]) -> "Likeliest":
         """With its voxels moved by `change`."""

@@ -10,6 +10,7 @@ from finevox.records import Record
 from finevox.targets import Target
 
 FORMAT_VERSION = 1
+Backend = Literal["auto", "torch"]
 
 
 class CRFSettings(CRFWidths):

@@ -5,7 +5,7 @@ from difflib import get_close_matches
 from pathlib import Path
 
 from finevox.errors import InputError
-from finevox.files import PathLike
+from finevox.files import PathLike, as_path
 from finevox.targets import name_key
 
 MODEL_NAME = "model.safetensors"
@@ -14,7 +14,7 @@ _PREFIX = "finevox:"
 
 
 def model_path(model: PathLike) -> Path:
-    path = Path(model)
+    path = as_path(model)
     file = path / MODEL_NAME if path.is_dir() else path
     if name := _built_in_name(model):
         if not (file.is_file() or (path / "run.json").is_file()):
@@ -35,7 +35,7 @@ def model_path(model: PathLike) -> Path:
 
 def is_model(path: PathLike) -> bool:
     """Whether a path that could be anything stands for a model."""
-    own = Path(path)
+    own = as_path(path)
     is_file_or_run = own.suffix == ".safetensors" or (own / "run.json").is_file()
     return is_file_or_run or (bool(_built_in_name(path)) and not own.exists())
 

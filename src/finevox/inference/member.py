@@ -5,9 +5,10 @@ from collections.abc import Callable
 import torch
 from torch import Tensor, nn
 
-from finevox.crf import DenseCRF
+from finevox.crf import DenseCRF, refine_undecided
 from finevox.devices import fast_precision
 from finevox.inference.sliding import slide
+from finevox.inference.windows import Windows
 from finevox.nets import ARCHITECTURES
 from finevox.preprocess.coding import Coding
 from finevox.preprocess.intensity import grey_levels
@@ -56,18 +57,20 @@ class Member(nn.Module):
         result = slide(
             lambda windows: self.coding.probabilities(unary(windows), dim=1),
             image,
-            self.plan.patch,
+            Windows.over(image.shape[1:], self.plan.patch, self.plan.layout.total_stride),
             device=device,
         )
         if self.crf is not None:
-            voxels, refined = self.crf.refine_undecided(
+            voxels, refined = refine_undecided(
+                self.crf,
                 self.coding.decide(result),
                 torch.from_numpy(self.coding.membership).to(device),
                 lambda box: result[:, *box],
                 self._grey(image[None].to(device))[0],
                 self.crf_spacing_mm,
             )
-            result[:, *voxels] = refined
+            for output, own in enumerate(result):
+                own[*voxels] = refined[output]
         return result
 
     def unary(self, images: Tensor) -> Tensor:

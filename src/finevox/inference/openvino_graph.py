@@ -1,10 +1,5 @@
-"""Running a network in OpenVINO, the fastest back end on a CPU.
+"""Running a network in OpenVINO, the fastest back end on a CPU."""
 
-OpenVINO's own converter takes seconds and reports its use over the network. Our networks have a
-dozen kinds of operation, and rebuilding those takes milliseconds, so no graph needs storing.
-"""
-
-import operator
 import sys
 from collections.abc import Callable, Sequence
 from functools import cache
@@ -12,31 +7,31 @@ from typing import Any
 
 import numpy as np
 import torch
-from torch import Tensor, fx, nn
-from torch.nn import functional
+from torch import Tensor, nn
 
 from finevox.devices import has_bfloat16
-from finevox.nets.blocks import InterleavedGroupConv
+from finevox.geometry import Array
+from finevox.inference.graph import SPACE, Node, rebuild
 
 
-def compile_network(network: nn.Module, shape: Sequence[int]) -> Callable[[Tensor], Tensor]:
-    """`network` in evaluation mode, for batches of windows of `shape` (channels, X, Y, Z)."""
+def compile_network(network: nn.Module, channels: int) -> Callable[[Tensor], Tensor]:
+    """`network` in evaluation mode, for batches of windows of any size."""
     openvino = _import_without_telemetry()
-    window = openvino.opset13.parameter([1, *shape], np.float32)
-    logits = _Rebuilder(network, openvino.opset13).run(window)
+    window = openvino.opset13.parameter([1, channels, -1, -1, -1], np.float32)
+    logits = rebuild(network, _Operations(openvino.opset13), window)
     settings = {
         "INFERENCE_PRECISION_HINT": "bf16" if has_bfloat16(torch.device("cpu")) else "f32",
         "INFERENCE_NUM_THREADS": torch.get_num_threads(),
         "ENABLE_CPU_PINNING": False,
     }
     compiled = _core().compile_model(openvino.Model([logits], [window]), "CPU", settings)
-    outputs = compiled.output().shape[1]
+    outputs = compiled.output().partial_shape[1].get_length()
     # A request holds one window's buffers, so each calling thread needs its own.
     idle: list[Any] = []
 
     def run(images: Tensor) -> Tensor:
         request = idle.pop() if idle else compiled.create_infer_request()
-        result = torch.empty(len(images), outputs, *shape[1:])
+        result = torch.empty(len(images), outputs, *images.shape[2:])
         for image, own in zip(images.contiguous().split(1), result.split(1), strict=True):
             request.set_output_tensor(openvino.Tensor(own.numpy(), shared_memory=True))
             request.infer(image.numpy(), share_inputs=True, share_outputs=True)
@@ -67,60 +62,30 @@ def _import_without_telemetry() -> Any:
     return openvino
 
 
-class _Tracer(fx.Tracer):
-    def is_leaf_module(self, m: nn.Module, module_qualified_name: str) -> bool:
-        return isinstance(m, nn.Conv3d) or super().is_leaf_module(m, module_qualified_name)
+class _Operations:
+    def __init__(self, opset: Any) -> None:
+        self.opset, self.relu, self.sigmoid = opset, opset.relu, opset.sigmoid
+        self.add, self.multiply = opset.add, opset.multiply
 
+    def matmul(self, features: Node, matrix: Array) -> Node:
+        return self.opset.matmul(features, matrix, False, False)
 
-class _Rebuilder(fx.Interpreter):
-    """Walks a network's operations with OpenVINO's nodes in place of tensors."""
+    def mean_over_space(self, features: Node) -> Node:
+        return self.opset.reduce_mean(features, SPACE)
 
-    def __init__(self, network: nn.Module, ops: Any) -> None:
-        super().__init__(network, graph=_Tracer().trace(network))
-        self.ops = ops
+    def spread_over_space(self, features: Node) -> Node:
+        return self.opset.unsqueeze(features, SPACE)
 
-    def call_module(self, target: Any, args: Any, kwargs: Any) -> Any:
-        ops, layer, (features,) = self.ops, self.fetch_attr(target), args
-        if isinstance(layer, nn.ReLU | nn.Sigmoid):
-            return (ops.relu if isinstance(layer, nn.ReLU) else ops.sigmoid)(features)
-        weight, bias = layer.weight, layer.bias
-        if isinstance(layer, nn.BatchNorm3d):
-            weight = weight * torch.rsqrt(layer.get_buffer("running_var") + layer.eps)
-            bias = bias - weight * layer.running_mean
-            result = ops.multiply(features, _array(weight.view(1, -1, 1, 1, 1)))
-        elif isinstance(layer, nn.Linear):
-            return ops.add(ops.matmul(features, _array(weight), False, True), _array(bias))
-        elif isinstance(layer, nn.ConvTranspose3d):
-            result = ops.convolution_backprop_data(features, _array(weight), list(layer.stride))
-        else:
-            weight = layer.dense_weight() if isinstance(layer, InterleavedGroupConv) else weight
-            sizes = (layer.stride, layer.padding, layer.padding, layer.dilation)
-            result = ops.convolution(features, _array(weight), *map(list, sizes))
-        return result if bias is None else ops.add(result, _array(bias.view(1, -1, 1, 1, 1)))
+    def convolve(self, features: Node, kernel: Array, layer: nn.Conv3d) -> Node:
+        sizes = (layer.stride, layer.padding, layer.padding, layer.dilation)
+        return self.opset.convolution(features, kernel, *map(list, sizes))
 
-    def call_method(self, target: Any, args: Any, kwargs: Any) -> Any:
-        return {"mean": self.ops.reduce_mean}[target](*args, np.array(kwargs["dim"]))
+    def convolve_up(self, features: Node, kernel: Array, stride: Sequence[int]) -> Node:
+        return self.opset.convolution_backprop_data(features, kernel, list(stride))
 
-    def call_function(self, target: Any, args: Any, kwargs: Any) -> Any:
-        ops = self.ops
-        functions: dict[Any, Callable[..., Any]] = {
-            operator.add: ops.add,
-            operator.mul: ops.multiply,
-            operator.truediv: lambda features, by: ops.multiply(features, np.float32(1 / by)),
-            torch.relu_: ops.relu,
-            getattr: lambda features, name: tuple(getattr(features, name)),
-            operator.getitem: lambda value, index: (
-                value[index] if isinstance(value, tuple) else ops.unsqueeze(value, [2, 3, 4])
-            ),
-            functional.avg_pool3d: lambda features, size: ops.avg_pool(
-                features, list(size), [0] * 3, [0] * 3, list(size), True
-            ),
-            functional.interpolate: lambda features, *_: ops.interpolate(
-                features, np.array(kwargs["size"]), "linear_onnx", "sizes", axes=[2, 3, 4]
-            ),
-        }
-        return functions[target](*args)
+    def average_pool(self, features: Node, size: Sequence[int]) -> Node:
+        return self.opset.avg_pool(features, list(size), [0] * 3, [0] * 3, list(size), True)
 
-
-def _array(tensor: Tensor) -> Any:
-    return tensor.detach().contiguous().numpy()
+    def interpolate(self, features: Node, factors: Sequence[int]) -> Node:
+        scales = np.array(factors, np.float32)
+        return self.opset.interpolate(features, scales, "linear_onnx", "scales", axes=SPACE)

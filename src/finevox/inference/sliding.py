@@ -1,45 +1,25 @@
 """Running a network over a volume of any size, window by window."""
 
 from collections.abc import Callable, Iterator, Sequence
-from itertools import product
-from math import ceil, prod
 
-import numpy as np
 import torch
 from torch import Tensor
 
 from finevox.geometry import Box
+from finevox.inference.windows import MAX_GROWN_VOXELS, Windows
 
-OVERLAP = 0.4
 _VOXELS_PER_BATCH = {"cpu": 1 << 19, "cuda": 1 << 22}
 
 
-def windows(shape: Sequence[int], patch: Sequence[int], overlap: float = OVERLAP) -> list[Box]:
-    """Evenly spread windows that cover `shape`, or the patch along an axis where that is larger."""
-    axes = []
-    for length, size in zip(shape, patch, strict=True):
-        spare = max(length - size, 0)
-        starts = np.linspace(0, spare, ceil(spare / max(size * (1 - overlap), 1)) + 1).round()
-        axes.append([slice(int(start), int(start) + size) for start in starts])
-    return list(product(*axes))
-
-
 def slide(
-    predict: Callable[[Tensor], Tensor],
-    image: Tensor,
-    patch: Sequence[int],
-    *,
-    device: torch.device,
-    overlap: float = OVERLAP,
+    predict: Callable[[Tensor], Tensor], image: Tensor, windows: Windows, *, device: torch.device
 ) -> Tensor:
-    """The Gaussian-weighted mean of `predict` over windows of `image` (channels, X, Y, Z)."""
-    padded, inside = _padded(image, patch)
-    shape = padded.shape[1:]
-    x, y, z = (_gaussian(size).to(device) for size in patch)
-    weight = x[:, None, None] * y[:, None] * z
+    """The weighted mean of `predict` over the windows of `image` (channels, X, Y, Z)."""
+    padded, inside = _padded(image, windows.size)
+    shape, weight = padded.shape[1:], torch.from_numpy(windows.weights()).to(device)
     padded, coverage = padded.to(device), torch.zeros(shape, device=device)
     total = torch.empty(0)
-    for box, output in _answers(predict, padded, windows(shape, patch, overlap), prod(patch)):
+    for box, output in _answers(predict, padded, windows.boxes, weight.numel()):
         if not total.numel():
             total = torch.zeros(len(output), *shape, device=device)
         total[:, *box].addcmul_(output, weight)
@@ -54,7 +34,8 @@ def _answers(
     filled = (image > image.amin(dim=(1, 2, 3), keepdim=True) + 1e-3).any(dim=0).cpu().numpy()
     blank = [box for box in boxes if not filled[box].any()]
     groups = [[box] for box in boxes if filled[box].any()] + ([blank] if blank else [])
-    batch = max(_VOXELS_PER_BATCH[image.device.type] // voxels, 1)
+    # PyTorch takes a far slower convolution for a batch of one, unless that is large.
+    batch = max(_VOXELS_PER_BATCH[image.device.type] // voxels, 1 + (voxels <= MAX_GROWN_VOXELS))
     for first in range(0, len(groups), batch):
         chosen = groups[first : first + batch]
         outputs = predict(torch.stack([image[:, *alike[0]] for alike in chosen]))
@@ -62,13 +43,9 @@ def _answers(
             yield from ((box, output) for box in alike)
 
 
-def _gaussian(size: int) -> Tensor:
-    return torch.exp(-0.5 * ((torch.arange(size) - (size - 1) / 2) / (size / 6)) ** 2)
-
-
-def _padded(image: Tensor, patch: Sequence[int]) -> tuple[Tensor, Box]:
-    """`image` centred in at least one patch of its darkest values, as in training."""
-    shape = [max(pair) for pair in zip(image.shape[1:], patch, strict=True)]
+def _padded(image: Tensor, size: Sequence[int]) -> tuple[Tensor, Box]:
+    """`image` centred in at least one window of its darkest values, as in training."""
+    shape = [max(pair) for pair in zip(image.shape[1:], size, strict=True)]
     inside = tuple(
         slice((full - length) // 2, (full + length) // 2)
         for full, length in zip(shape, image.shape[1:], strict=True)

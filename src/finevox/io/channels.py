@@ -16,7 +16,9 @@ from finevox.volume import Volume
 # BraTS renamed its channels in 2023, and the Decathlon's copy has names of its own.
 _SYNONYMS = {"t2f": "flair", "t1n": "t1", "t1w": "t1", "t1c": "t1ce", "t1gd": "t1ce", "t2w": "t2"}
 MR_KEYS = frozenset({*_SYNONYMS.values(), "adc", "dwi", "mr", "mri"})
-LABEL_KEYS = frozenset({"seg", "segmentation", "label", "labels", "mask", "masks", "gt", "truth"})
+LABEL_KEYS = frozenset(
+    {"seg", "segmentation", "segmentations", "label", "labels", "mask", "masks", "gt", "truth"}
+)
 
 
 def channel_key(name: str) -> str:
@@ -48,8 +50,6 @@ def stack_channels(parts: Sequence[Volume]) -> Volume:
                 f"{other.name}: shares no space with {first.name}. Register them first."
             )
         channels += [channel.T for channel in placed.channel_arrays]
-    files = tuple(
-        path for part in parts if part.source for path in (part.source.path, *part.source.files)
-    )
+    files = tuple(path for part in parts for path in part.paths)
     source = first.source and replace(first.source, files=files)
     return replace(first, array=np.stack(channels).T, channel_names=(), source=source)

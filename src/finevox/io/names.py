@@ -45,3 +45,6 @@ def is_hidden(name: str) -> bool:
 def natural_key(name: str) -> list[tuple[int, str]]:
     """Sorts `2` before `10`."""
     return [(int(p), "") if p.isdecimal() else (-1, p) for p in re.split(r"(\d+)", name.lower())]
+
+
+IRCAD_SCAN, IRCAD_MASKS = ("PATIENT_DICOM", "PATIENT_DICOM.zip"), ("MASKS_DICOM", "MASKS_DICOM.zip")

@@ -1,6 +1,8 @@
 """NIfTI-1 and NIfTI-2. nibabel handles the header; the voxels stream through `isal`."""
 
 import logging
+from collections.abc import Iterable
+from contextlib import nullcontext
 from io import BytesIO
 from pathlib import Path
 from typing import Any
@@ -17,7 +19,7 @@ from finevox.io import note
 from finevox.io.limits import check_shape
 from finevox.io.options import ReadOptions
 from finevox.io.tree import Node
-from finevox.io.voxels import InflateError, read_voxels, storable, write_gzipped, write_voxels
+from finevox.io.voxels import InflateError, gzipped, read_voxels, storable, write_voxels
 from finevox.volume import Source, Volume
 
 log = logging.getLogger(__name__)
@@ -61,7 +63,8 @@ def read(node: Node, options: ReadOptions) -> Volume:
     return Volume(array, affine, source=Source(path, "nifti", header), **known)
 
 
-def write(volume: Volume, path: Path) -> None:
+def write(volume: Volume, path: Path, channels: Iterable[Array] | None = None) -> None:
+    """With `channels`, if given, in place of the volume's own."""
     array = storable(volume.array)
     header = nib.Nifti1Header() if max(array.shape) < 1 << 15 else nib.Nifti2Header()
     header.set_data_dtype(array.dtype)
@@ -85,12 +88,13 @@ def write(volume: Volume, path: Path) -> None:
         )
     start = BytesIO()
     header.write_to(start)
-    with path.open("wb") as file:
-        if _is_compressed(path):
-            write_gzipped(file, start.getvalue(), array)
-        else:
-            file.write(start.getvalue())
-            write_voxels(file, array)
+    with (
+        path.open("wb") as file,
+        gzipped(file, array.nbytes) if _is_compressed(path) else nullcontext(file) as stream,
+    ):
+        stream.write(start.getvalue())
+        for part in channels or [array]:
+            write_voxels(stream, part)
 
 
 def _is_compressed(path: Path) -> bool:

@@ -20,8 +20,9 @@ from finevox.io.limits import check_shape
 from finevox.io.options import LPS_TO_RAS, ReadOptions
 from finevox.io.structures import Structure, colour_of, flatten
 from finevox.io.tree import Node
-from finevox.io.voxels import InflateError, read_voxels, storable, write_gzipped
-from finevox.volume import Source, Volume, label_values
+from finevox.io.voxels import InflateError, gzipped, read_voxels, storable, write_voxels
+from finevox.labels import label_values
+from finevox.volume import Source, Volume
 
 _TO_RAS = {"ras": (1, 1, 1), "las": (-1, 1, 1), "lps": (-1, -1, 1)}
 _FLOAT_TYPES = {"float32": "float", "float64": "double"}
@@ -89,7 +90,8 @@ def write(volume: Volume, path: Path, fields: dict[str, str] | None = None) -> N
     lines += [f"{key}:={text}" for key, text in pairs.items() if text]
     with path.open("wb") as file:
         file.write("\n".join([*lines, "", ""]).encode())
-        write_gzipped(file, b"", array)
+        with gzipped(file, array.nbytes) as stream:
+            write_voxels(stream, array)
 
 
 def write_segmentation(mask: Volume, path: Path) -> None:

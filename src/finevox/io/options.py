@@ -1,11 +1,13 @@
 """Answers to what a file may leave open."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
 from finevox.errors import InputError
 from finevox.geometry import Array
+from finevox.targets import one_or_more
 
 _DIRECTIONS = {"R": (0, 1), "L": (0, -1), "A": (1, 1), "P": (1, -1), "S": (2, 1), "I": (2, -1)}
 LPS_TO_RAS = np.diag([-1.0, -1.0, 1.0, 1.0])
@@ -27,6 +29,13 @@ class ReadOptions:
     structures: tuple[str, ...] = ()
     allow_absent: bool = False
     later_wins: bool = True
+
+    @classmethod
+    def of(
+        cls, series: str | int | None, orientation: str | None, structures: Sequence[str] = ()
+    ) -> "ReadOptions":
+        """From a caller's arguments."""
+        return cls(None if series is None else str(series), orientation, one_or_more(structures))
 
     def assumed_affine(self, name: object, spacing_mm: Array) -> Array:
         """The affine of a file that states no orientation."""

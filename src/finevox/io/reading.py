@@ -6,18 +6,17 @@ from functools import partial
 from pathlib import Path
 
 from finevox.errors import InputError
-from finevox.files import PathLike
+from finevox.files import PathLike, as_path
 from finevox.geometry import Array
 from finevox.io import names
 from finevox.io.channels import LABEL_KEYS, MR_KEYS, modality_of, split_channel, stack_channels
-from finevox.io.names import LABEL_MODALITIES
+from finevox.io.names import IRCAD_MASKS, IRCAD_SCAN, LABEL_MODALITIES
 from finevox.io.options import ReadOptions
 from finevox.io.probing import holds_dicom, label_map_in
-from finevox.io.structures import Structure, flatten
+from finevox.io.structures import Structure, flatten, structures_in
 from finevox.io.tree import Node, locate
-from finevox.volume import Source, Volume, holds, label_values
-
-IRCAD_SCAN, IRCAD_MASKS = ("PATIENT_DICOM", "PATIENT_DICOM.zip"), ("MASKS_DICOM", "MASKS_DICOM.zip")
+from finevox.labels import label_values
+from finevox.volume import Source, Volume
 
 
 def read(
@@ -36,10 +35,21 @@ def read(
         structures: The structures to take, as `NAME` or `NAME=PATTERN,...`. Later ones win.
         reference: The scan on which a DICOM-SEG, an RTSTRUCT or PNG slices were drawn.
     """
-    options = ReadOptions(None if series is None else str(series), orientation, tuple(structures))
-    if reference is not None and not isinstance(reference, Volume):
-        reference = Reader(replace(options, structures=())).read(Path(reference))
-    return Reader(options, reference, is_mask=bool(structures)).read(Path(path))
+    options = ReadOptions.of(series, orientation, structures)
+    if reference is not None:
+        reference = as_volume(reference, series=series, orientation=orientation)
+    return Reader(options, reference, is_mask=bool(structures)).read(as_path(path))
+
+
+def as_volume(
+    given: Volume | PathLike, *, series: str | int | None = None, orientation: str | None = None
+) -> Volume:
+    """What a caller may give either as a volume or as its path."""
+    if isinstance(given, Volume):
+        return given
+    if hasattr(given, "shape"):
+        raise InputError("An array has no place in the world. Give finevox.Volume(array, affine).")
+    return read(given, series=series, orientation=orientation)
 
 
 @dataclass(frozen=True)
@@ -81,7 +91,7 @@ class Reader:
             return self._dicom(node)
         if self.options.structures and volume.source and volume.source.format != "seg-nrrd":
             mask = volume.as_mask()
-            return flatten(_structures_in(mask), mask.grid, volume.source, self.options)
+            return flatten(structures_in(mask), mask.grid, volume.source, self.options)
         return volume
 
     def _folder(self, outer: Node) -> Volume:
@@ -190,17 +200,3 @@ class Reader:
         return read_series(
             catalogue.choose_series(found, self.options.series, folder.path), folder.path
         )
-
-
-def _structures_in(mask: Volume) -> list[Structure]:
-    """A label map's targets, and its labels, each by its name or else its value."""
-    labels = {value: str(value) for value in label_values(mask.array)} | dict(mask.label_names)
-    named = {name: (value,) for value, name in labels.items()} | {
-        t.name: t.values for t in mask.targets
-    }
-    return [
-        Structure(
-            name, values[0], partial(holds, mask.array, values), mask.label_colours.get(values[0])
-        )
-        for name, values in named.items()
-    ]

@@ -5,14 +5,16 @@ import re
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
+from functools import partial
 
 import numpy as np
 
 from finevox.errors import InputError, unknown_name
 from finevox.geometry import Array, Grid, bounding_box
 from finevox.io.options import ReadOptions
+from finevox.labels import holds, label_dtype, label_values
 from finevox.targets import Target, name_key, with_unnamed
-from finevox.volume import Colour, Source, Volume, holds, label_dtype, label_values
+from finevox.volume import Colour, Source, Volume
 
 # A structure that lies this much inside another is part of it, as a tumour is of its organ.
 _INSIDE = 0.95
@@ -189,3 +191,17 @@ def _volume(
         targets=tuple(targets),
         source=source,
     )
+
+
+def structures_in(mask: Volume) -> list[Structure]:
+    """A label map's targets, and its labels, each by its name or else its value."""
+    labels = {value: str(value) for value in label_values(mask.array)} | dict(mask.label_names)
+    named = {name: (value,) for value, name in labels.items()} | {
+        t.name: t.values for t in mask.targets
+    }
+    return [
+        Structure(
+            name, values[0], partial(holds, mask.array, values), mask.label_colours.get(values[0])
+        )
+        for name, values in named.items()
+    ]

@@ -33,12 +33,10 @@ def write_voxels(stream: IO[bytes], array: Array) -> None:
         stream.write(np.ascontiguousarray(slab).reshape(-1).view(np.uint8).data)
 
 
-def write_gzipped(file: IO[bytes], start: bytes, array: Array) -> None:
-    """`start` and then the voxels, as one gzip stream without a name or a date."""
-    threads = cores() if array.nbytes > 4 * _CHUNK_BYTES else 1
-    with igzip_threaded.open(file, "wb", compresslevel=1, threads=threads) as stream:
-        stream.write(start)
-        write_voxels(stream, array)
+def gzipped(file: IO[bytes], size: int) -> IO[bytes]:
+    """A gzip stream, without a name or a date, for about `size` bytes."""
+    threads = cores() if size > 4 * _CHUNK_BYTES else 1
+    return igzip_threaded.open(file, "wb", compresslevel=1, threads=threads)
 
 
 def storable(array: Array) -> Array:

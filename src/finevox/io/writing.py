@@ -1,12 +1,13 @@
 """Choosing an output's format, and writing it atomically."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable
 from pathlib import Path
 
 from finevox.errors import OutputError, unknown_name
-from finevox.files import PathLike, atomic_path, refuse_overwriting
+from finevox.files import PathLike, as_path, atomic_path, refuse_overwriting
+from finevox.geometry import Array
 from finevox.io import names
-from finevox.io.reading import read
+from finevox.io.reading import as_volume
 from finevox.volume import Volume
 
 ENDING_OF_FORMAT = {
@@ -34,10 +35,9 @@ def write(
         format: One of `ENDING_OF_FORMAT`, where the name does not say.
         reference: The series that a DICOM output refers to, if the mask was not made from it.
     """
-    path = Path(path)
+    path = as_path(path)
     format = output_format(path, format)
-    if reference is not None and not isinstance(reference, Volume):
-        reference = read(reference)
+    reference = None if reference is None else as_volume(reference)
     check_writable(volume, path, format, reference)
     volume = volume.as_mask() if format in _MASKS_ONLY else volume
     with atomic_path(path) as partial:
@@ -61,24 +61,12 @@ def write(
             (nrrd.write_segmentation if format == "seg-nrrd" else nrrd.write)(volume, partial)
 
 
-def convert(
-    source: PathLike,
-    output: PathLike,
-    *,
-    format: str | None = None,
-    reference: PathLike | None = None,
-    series: str | None = None,
-    orientation: str | None = None,
-    structures: Sequence[str] = (),
-) -> Volume:
-    """Write any readable scan or mask in any writable format. Options as in `read` and `write`."""
-    format = output_format(Path(output), format)
-    scan = None if reference is None else read(reference, series=series, orientation=orientation)
-    volume = read(
-        source, series=series, orientation=orientation, structures=structures, reference=scan
-    )
-    write(volume, output, format=format, reference=scan)
-    return volume
+def write_channels(blank: Volume, channels: Iterable[Array], path: Path) -> None:
+    """Write `blank` as NIfTI with these channels for its voxels, holding only one at a time."""
+    from finevox.io import nifti
+
+    with atomic_path(path) as partial:
+        nifti.write(blank, partial, channels)
 
 
 def known_format(format: str) -> str:
@@ -110,10 +98,7 @@ def output_format(path: Path, format: str | None) -> str:
 
 def check_writable(volume: Volume, path: Path, format: str, reference: Volume | None) -> None:
     """Raise now what writing `volume`, or a mask made from it, would raise later."""
-    sources = [each.source for each in (volume, reference) if each and each.source]
-    refuse_overwriting(
-        [path], (file for source in sources for file in (source.path, *source.files))
-    )
+    refuse_overwriting([path], (*volume.paths, *(reference.paths if reference else ())))
     if format in _DICOM:
         from finevox.io.dicom.derived import source_stack
 

@@ -5,9 +5,10 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from itertools import count, permutations
 
-from finevox.errors import InputError, unknown_name
+from finevox.errors import InputError, listed, unknown_name
+from finevox.labels import label_values
 from finevox.targets import Target, name_key, parse_targets
-from finevox.volume import Volume, label_values
+from finevox.volume import Volume
 
 log = logging.getLogger(__name__)
 _HINT = "Say what to compare, as in --target liver=1,2 or, where values differ, --target liver=1:6."
@@ -45,8 +46,9 @@ def match_targets(
         namer = side if _is_named(side) else named
         if stray := values - _named_values(namer):
             raise InputError(
-                f"{side.name}: holds values ({_listed(stray)}) that are not among the named labels "
-                f"({_listed(_named_values(namer))}), so its numbering is unclear. {_HINT}"
+                f"{side.name}: holds values ({listed(sorted(stray))}) that are not among the named "
+                f"labels ({listed(sorted(_named_values(namer)))}), so its numbering is unclear. "
+                f"{_HINT}"
             )
     if _is_named(predicted) and _is_named(truth):
         return _by_name(predicted, truth, found)
@@ -126,10 +128,6 @@ def _is_named(mask: Volume) -> bool:
 
 def _named_values(mask: Volume) -> set[int]:
     return {value for target in mask.targets for value in target.values} | set(mask.label_names)
-
-
-def _listed(values: set[int]) -> str:
-    return ", ".join(map(str, sorted(values)[:8])) + (", ..." if len(values) > 8 else "")
 
 
 def with_empty_targets(mask: Volume, names: Iterable[str]) -> Volume:

@@ -1,15 +1,16 @@
 """Scores of many cases, their means, and their export."""
 
-import csv
-import io
 import json
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import asdict, dataclass
+from functools import cached_property
 from math import isnan, nan
 from statistics import fmean
 
+from finevox.errors import listed, unknown_name
 from finevox.metrics.overlap import Counts
+from finevox.spreadsheets import csv_text
 
 BACKGROUND = "background"
 TITLES = {
@@ -58,14 +59,22 @@ class Scores:
         rows = tuple(row for part in parts for row in part.rows)
         return cls(rows, sum((part.confusion for part in parts), Counter()))
 
-    @property
+    def __repr__(self) -> str:
+        dice = listed(f"{target} {self.mean('dice', target):.3f}" for target in self.targets)
+        return f"Scores({len({row.case for row in self.rows})} case(s); mean Dice: {dice})"
+
+    @cached_property
     def targets(self) -> list[str]:
         return list(dict.fromkeys(row.target for row in self.rows))
 
     def mean(self, measure: str = "dice", target: str | None = None) -> float:
         """The mean over cases of one target or, by default, the mean of all targets' means."""
+        if measure not in TITLES:
+            raise unknown_name("measure", measure, TITLES)
         if target is None:
             return _mean([self.mean(measure, each) for each in self.targets])
+        if target not in self.targets:
+            raise unknown_name("target", target, self.targets)
         return _mean([row.measures[measure] for row in self.rows if row.target == target])
 
     def summary(self) -> dict[str, dict[str, float]]:
@@ -98,18 +107,6 @@ class Scores:
         return csv_text([_without_nan(_flat(row)) for row in self.rows])
 
 
-def csv_text(rows: Sequence[dict[str, object]]) -> str:
-    """Rows as CSV, with an apostrophe before any text that a spreadsheet would run as a formula."""
-    text = io.StringIO()
-    writer = csv.writer(text, lineterminator="\n")
-    for cells in [list[object](row) for row in rows[:1]] + [list(row.values()) for row in rows]:
-        writer.writerow(
-            f"'{cell}" if isinstance(cell, str) and cell.startswith(tuple("=+-@\t\r")) else cell
-            for cell in cells
-        )
-    return text.getvalue()
-
-
 def _mean(values: Sequence[float]) -> float:
     return fmean([value for value in values if not isnan(value)] or [nan])
 
@@ -121,3 +118,12 @@ def _flat(row: Score) -> dict[str, object]:
 
 def _without_nan(row: dict[str, object] | dict[str, float]) -> dict[str, object]:
     return {key: None if value != value else value for key, value in row.items()}
+
+
+def figure_text(value: float | None, key: str, blank: str = "\N{EN DASH}") -> str:
+    """A measure with as many digits as mean something."""
+    if value is None or value != value:
+        return blank
+    if key == "ml":
+        return f"{value:,.{2 if value < 10 else 1}f}"
+    return f"{value:.{1 if key.endswith('_mm') else 3}f}"

@@ -6,11 +6,12 @@ from collections.abc import Sequence
 import numpy as np
 
 from finevox.geometry import Array, Box, bounding_box, joint_box
+from finevox.labels import holds
 from finevox.metrics.matching import Match
 from finevox.metrics.overlap import Counts, overlap_measures
 from finevox.metrics.scores import BACKGROUND, Score, Scores
 from finevox.metrics.surface import surface_measures
-from finevox.volume import Volume, holds
+from finevox.volume import Volume
 
 TOLERANCE_MM = 2.0
 

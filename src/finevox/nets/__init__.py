@@ -4,16 +4,13 @@ Each ends in a convolution named `head`. Its `half_scale_layer` names the last l
 that has the second level's width, which training may supervise too.
 """
 
-from collections.abc import Callable
 from dataclasses import dataclass, replace
-from functools import partial
+from typing import TYPE_CHECKING, Literal
 
-from torch import nn
-
-from finevox.nets import gfcn, segnet
-from finevox.nets.blocks import double_conv
 from finevox.nets.layout import Layout, Triple
-from finevox.nets.unet import UNet
+
+if TYPE_CHECKING:
+    from torch import nn
 
 __all__ = ["ARCHITECTURES", "Architecture", "Layout", "Triple"]
 
@@ -26,31 +23,43 @@ class Architecture:
         width: The finest level's channels in the smallest model; larger ones use multiples.
         levels: A fixed number of levels, or None if the planner may choose.
         planar: Kernels and poolings stay within a slice, so the network is 2D.
-        portable: Other back ends have all its operations.
     """
 
-    build: Callable[[Layout], nn.Module]
+    family: Literal["secdc", "unet", "gfcn", "segnet"]
     width: int
     levels: int | None = None
     groups: int = 1
+    skips: bool = True
     planar: bool = False
     has_crf: bool = False
-    portable: bool = True
+
+    @property
+    def portable(self) -> bool:
+        """Whether other back ends have all its operations."""
+        return self.family != "segnet"
+
+    def build(self, layout: Layout) -> "nn.Module":
+        # A plan can be read and checked without waiting for torch.
+        from finevox.nets import blocks, gfcn, segnet, unet
+
+        if self.family == "gfcn":
+            return gfcn.GFCN(layout, grouped=self.groups > 1)
+        if self.family == "segnet":
+            return segnet.SegNet(layout)
+        block = blocks.SECDCBlock if self.family == "secdc" else blocks.double_conv
+        return unet.UNet(layout, block=block, skips=self.skips)
 
 
-_GFCN = Architecture(gfcn.GFCN, width=12, levels=gfcn.LEVELS, groups=3, has_crf=True)
-_UNET = Architecture(partial(UNet, block=double_conv), width=16)
-
+_GFCN = Architecture("gfcn", width=12, levels=4, groups=3, has_crf=True)
+_UNET = Architecture("unet", width=16)
 ARCHITECTURES = {
-    "secdc": Architecture(UNet, width=16),
+    "secdc": Architecture("secdc", width=16),
     "3d-unet": _UNET,
     "2d-unet": replace(_UNET, planar=True),
-    "cnn": replace(_UNET, build=partial(UNet, block=double_conv, skips=False), planar=True),
+    "cnn": replace(_UNET, skips=False, planar=True),
     "gfcn": _GFCN,
-    "3d-fcn": replace(_GFCN, build=partial(gfcn.GFCN, grouped=False), groups=1),
+    "3d-fcn": replace(_GFCN, groups=1),
     "3dfcn-wc": replace(_GFCN, has_crf=False),
     "2d-fcn": replace(_GFCN, planar=True),
-    "segnet": Architecture(
-        segnet.SegNet, width=12, levels=segnet.LEVELS, planar=True, portable=False
-    ),
+    "segnet": Architecture("segnet", width=12, levels=6, planar=True),
 }

@@ -6,7 +6,6 @@ from torch.nn import functional
 from finevox.nets.blocks import InterleavedGroupConv, conv, normed
 from finevox.nets.layout import Layout
 
-LEVELS = 4
 GROUPED = (5, 7, 10, 12, 15, 17)
 # The level of convolutions 1 to 18. Number 19 is the head.
 _LEVEL_OF = (0, 0, 0, 1, 1, 2, 2, 3, 3, 3, 2, 2, 2, 1, 1, 0, 0, 0)
@@ -39,10 +38,11 @@ class GFCN(nn.Module):
                 skips.append(features)
                 features = convolution(functional.avg_pool3d(features, self.strides[level - 1]))
             elif level < len(skips):
-                # Growing straight to the skip's size leaves Eq. 5 nothing to crop.
-                skip = skips.pop()
-                features = functional.interpolate(features, skip.shape[2:], mode="trilinear")
-                features = (convolution(features) + skip) / 2  # Eq. 6
+                # Windows are multiples of the strides, which leaves Eq. 5 nothing to crop.
+                features = functional.interpolate(
+                    features, scale_factor=self.strides[level], mode="trilinear"
+                )
+                features = (convolution(features) + skips.pop()) / 2  # Eq. 6
             else:
                 features = convolution(features)
         return self.head(features)

@@ -8,7 +8,6 @@ from finevox.nets.layout import Layout
 
 # VGG16's 13 convolutions, by stage. Its fifth stage is as wide as its fourth.
 _CONVOLUTIONS = (2, 2, 3, 3, 3)
-LEVELS = len(_CONVOLUTIONS) + 1
 
 
 class SegNet(nn.Module):

@@ -3,15 +3,19 @@
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import combinations
+from typing import TYPE_CHECKING
 
 import numpy as np
-import torch
-from torch import Tensor
 
 from finevox.errors import InputError
-from finevox.geometry import Array
+from finevox.geometry import Array, bounding_box
+from finevox.labels import holds, label_dtype
 from finevox.targets import Target
-from finevox.volume import holds, label_dtype
+
+if TYPE_CHECKING:
+    from torch import Tensor
+
+    from finevox.crf import Contenders
 
 IGNORED = 255
 
@@ -77,25 +81,26 @@ class Coding:
         """The class of each label value."""
         classes = np.zeros_like(labels, np.uint8)
         ignored = {} if ignore_label is None else {ignore_label: IGNORED}
+        box = () if 0 in ignored else bounding_box(labels) or (slice(0),)
         for value, own in (self.class_of_value | ignored).items():
-            classes[labels == value] = own
+            np.copyto(classes[box], own, where=labels[box] == value)
         return classes
 
-    def probabilities(self, logits: Tensor, dim: int) -> Tensor:
+    def probabilities(self, logits: "Tensor", dim: int) -> "Tensor":
         return logits.sigmoid() if self.nested else logits.softmax(dim)
 
-    def decide(self, probabilities: Tensor) -> Tensor:
+    def decide(self, probabilities: "Tensor | Contenders") -> "Tensor":
         """Classes from probabilities (outputs, ...)."""
-        classes = torch.zeros_like(probabilities[0], dtype=torch.uint8)
+        best = probabilities[0]
+        classes = best.new_zeros(()).byte().expand(best.shape).clone()
         if self.nested:
             for index in self.outermost_first:
                 classes.masked_fill_(probabilities[index] > 0.5, index + 1)
             return classes
         # A running maximum vectorises, and argmax over the first axis does not.
-        best = probabilities[0]
-        for index, rival in enumerate(probabilities[1:], start=1):
-            classes.masked_fill_(rival > best, index)
-            best = torch.maximum(best, rival)
+        for index in range(1, len(probabilities)):
+            classes.masked_fill_((rival := probabilities[index]) > best, index)
+            best = best.maximum(rival)
         return classes
 
     def decode(self, classes: Array) -> Array:

@@ -4,16 +4,19 @@ import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import combinations
+from math import ceil
 from typing import Literal
 
 import numpy as np
 
 from finevox.geometry import Array, Reorientation, bounding_box
+from finevox.labels import label_counts
 from finevox.modality import content_box, is_ct, why_not_hu
 from finevox.targets import Target
-from finevox.volume import Volume, label_values
+from finevox.volume import Volume
 
 _INTENSITY_SAMPLES = 2000
+_ENOUGH_VOXELS = 1 << 22
 _SIDE_NAME = re.compile(r"left|right|^(l|r|lt|rt)[\W_]|[\W_](l|r|lt|rt)$", re.IGNORECASE)
 
 
@@ -50,11 +53,16 @@ def fingerprint(
     in_hu = is_ct(scan)
     content = content_box(scan, in_hu)
     box = bounding_box(labels, margin=2) or tuple(slice(0, 1) for _ in range(3))
-    cropped = labels[box]
-    positions = np.array(np.nonzero(cropped)) + [[part.start] for part in box]
+    cropped = np.array(labels[box])
+    voxels = {value: count for value, count in label_counts(cropped).items() if value}
+    # Centres and intensities need only a sample of a large scan.
+    step = ceil((cropped.size / _ENOUGH_VOXELS) ** (1 / 3))
+    step = step if cropped[::step, ::step, ::step].any() else 1
+    positions = step * np.array(cropped[::step, ::step, ::step].nonzero()) + [
+        [part.start] for part in box
+    ]
     values = labels[tuple(positions)]
     middle = np.array([(part.start + part.stop - 1) / 2 for part in content])
-    present = label_values(cropped)
     sample = positions[:, :: max(len(values) // _INTENSITY_SAMPLES, 1)]
     return Fingerprint(
         spacing_mm=scan.spacing_mm,
@@ -62,14 +70,14 @@ def fingerprint(
         full_shape=scan.grid.shape,
         is_ct=in_hu,
         is_in_hu=in_hu and not why_not_hu(scan),
-        labels_in_content=int(np.count_nonzero(labels[content])) >= 0.999 * len(values),
-        voxels={value: int(np.count_nonzero(values == value)) for value in present},
+        labels_in_content=int(np.count_nonzero(labels[content])) >= 0.999 * sum(voxels.values()),
+        voxels=voxels,
         centres_mm={
             value: (positions[:, values == value].mean(axis=1) - middle) * scan.spacing_mm
-            for value in present
+            for value in np.unique(values).tolist()
         },
         intensities=np.array([channel[tuple(sample)] for channel in scan.channel_arrays], float),
-        labels=cropped.copy() if keep_labels else None,
+        labels=cropped if keep_labels else None,
     )
 
 

@@ -2,57 +2,24 @@
 
 from collections.abc import Sequence
 from math import prod
-from typing import Annotated
 
 import numpy as np
-from pydantic import Field, NonNegativeInt, PositiveFloat, PositiveInt
 
 from finevox.errors import InputError
-from finevox.geometry import Array, bounding_box
+from finevox.geometry import Array
 from finevox.nets import ARCHITECTURES, Layout, Triple
+from finevox.preprocess.choices import MAX_WIDTH, Choices
 from finevox.preprocess.coding import Coding
 from finevox.preprocess.fingerprint import Fingerprint, sided_axes
-from finevox.preprocess.plan import MAX_PATCH_VOXELS, CRFWidths, Normalisation, Plan, Window
-from finevox.preprocess.resize import resize_classes
-from finevox.records import Record
+from finevox.preprocess.plan import MAX_PATCH_VOXELS, CRFWidths, Normalisation, Plan
+from finevox.preprocess.survival import Survival
 
-# Each target must keep this Dice, on average, on its way to the network's grid and back.
-MIN_SURVIVAL = 0.75
 # Voxels coarsen, in steps of this factor, until a patch holds this share of a typical scan.
 _COARSENING = 1.1
 _PATCH_SHARE = 1 / 12
 _STEP_GROWTH = 10
 _LARGEST_PLANNED_PATCH = 160**3
-_MAX_WIDTH = 320
 _BYTES_PER_VOXEL_AND_WIDTH = 80
-
-
-class Choices(Record):
-    """What a recipe may fix. The planner derives whatever is left out.
-
-    Attributes:
-        patch: In voxels; 0 spans the typical scan along that axis.
-        coarsen: Whether voxels may be coarser than the scans' own.
-        width: The channels of the network's finest level.
-        cubic: Convolve and pool along all axes alike, however thick the slices.
-        full_depth: Blocks on a U-Net's finest level even in short runs.
-        window_hu: The range to which CT is clipped.
-        equalise: Equalise each CT's histogram within the window (the first paper).
-        crf_voxels: The CRF layer's theta alpha and theta gamma, in voxels of the finest axis.
-        crf_grey_levels: Its theta beta.
-    """
-
-    spacing_mm: tuple[PositiveFloat, PositiveFloat, PositiveFloat] | None = None
-    coarsen: bool = True
-    patch: tuple[NonNegativeInt, NonNegativeInt, NonNegativeInt] | None = None
-    batch: PositiveInt | None = None
-    width: Annotated[int, Field(ge=2, le=_MAX_WIDTH)] | None = None
-    cubic: bool = False
-    full_depth: bool = False
-    window_hu: Window | None = None
-    equalise: bool = False
-    crf_voxels: tuple[PositiveFloat, PositiveFloat] = (8.0, 2.0)
-    crf_grey_levels: PositiveFloat = 20.0
 
 
 def make_plan(
@@ -106,7 +73,7 @@ def make_plan(
     layout = Layout(
         inputs=len(cases[0].intensities),
         outputs=coding.outputs,
-        widths=tuple(min(width << level, _MAX_WIDTH // width * width) for level in levels),
+        widths=tuple(min(width << level, MAX_WIDTH // width * width) for level in levels),
         kernels=kernels,
         strides=strides,
         depths=tuple(int(level > 0 or full_depth) for level in levels),
@@ -137,25 +104,6 @@ def work_of_steps(steps: int) -> float:
     return (_STEP_GROWTH * steps) ** 2
 
 
-def survival(cases: Sequence[Fingerprint], coding: Coding, spacing_mm: Array) -> float:
-    """The worst target's mean Dice between its labels and their round trip through `spacing_mm`."""
-    worst = 1.0
-    for target in coding.targets:
-        scores = []
-        for case in cases:
-            if case.labels is not None and case.voxels.keys() & set(target.values):
-                inside = np.isin(case.labels, target.values, kind="sort")
-                inside = inside[bounding_box(inside) or ()]
-                inside = np.pad(inside, 4).view(np.uint8)
-                shape = np.round(np.multiply(inside.shape, case.spacing_mm) / spacing_mm)
-                coarse = resize_classes(inside, np.maximum(shape, 1).astype(int).tolist())
-                back = resize_classes(coarse, inside.shape)
-                both = np.count_nonzero(inside & back)
-                scores.append(2 * both / (np.count_nonzero(inside) + np.count_nonzero(back)))
-        worst = min(worst, float(np.mean(scores)) if scores else 1)
-    return worst
-
-
 def _spacing(
     cases: Sequence[Fingerprint], coding: Coding, extent_mm: Array, enough_voxels: float
 ) -> list[float]:
@@ -168,9 +116,8 @@ def _spacing(
     candidates = [native]
     while prod(extent_mm / candidates[-1]) > enough_voxels:
         candidates.append(np.maximum(native, candidates[-1].min() * _COARSENING))
-    while len(candidates) > 1 and survival(cases, coding, candidates[-1]) < MIN_SURVIVAL:
-        candidates.pop()
-    return candidates[-1].tolist()
+    survive = Survival(cases, coding.targets)
+    return next(filter(survive, candidates[:0:-1]), native).tolist()
 
 
 def _patch(shape: Array, spacing_mm: Array, voxels: float) -> list[float]:

@@ -1,6 +1,7 @@
 """Resizing along a volume's own axes, as one matrix product for each axis."""
 
 from collections.abc import Sequence
+from dataclasses import dataclass
 
 import numpy as np
 import torch
@@ -26,14 +27,15 @@ def axis_weights(old_length: int, new_length: int) -> Tensor:
     return torch.from_numpy(weights / weights.sum(axis=1, keepdims=True)).float()
 
 
+@dataclass(frozen=True)
 class Resizer:
-    """Resizes (..., X, Y, Z) tensors, or boxes of them, from one shape to another."""
+    """Applies a (new, old) matrix along each axis to boxes of (..., X, Y, Z) tensors."""
 
-    def __init__(self, old_shape: Sequence[int], new_shape: Sequence[int]) -> None:
-        self.weights = [axis_weights(*pair) for pair in zip(old_shape, new_shape, strict=True)]
+    weights: list[Tensor]
 
-    def __call__(self, values: Tensor) -> Tensor:
-        return transform_axes(self.weights, values)
+    @classmethod
+    def of(cls, old_shape: Sequence[int], new_shape: Sequence[int]) -> "Resizer":
+        return cls([axis_weights(*pair) for pair in zip(old_shape, new_shape, strict=True)])
 
     def reach(self, old_box: Box) -> Box:
         """The new voxels that draw on an old box."""
@@ -56,7 +58,7 @@ def resize_classes(classes: Array, shape: Sequence[int]) -> Array:
     """
     if classes.shape == tuple(shape):
         return classes
-    resizer = Resizer(classes.shape, shape)
+    resizer = Resizer.of(classes.shape, shape)
     # A lone labelled slice fills only this share of a thicker voxel, and must still label it.
     thinnest = min(1, *(new / old for new, old in zip(shape, classes.shape, strict=True))) - 1e-3
     result = torch.zeros(tuple(shape), dtype=torch.uint8)

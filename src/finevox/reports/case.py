@@ -9,9 +9,11 @@ import numpy as np
 
 from finevox import io
 from finevox.datasets import find_masks
+from finevox.datasets.masks import with_label_names
 from finevox.errors import InputError
-from finevox.files import PathLike, atomic_path, refuse_overwriting
+from finevox.files import PathLike, as_path, atomic_path, refuse_overwriting
 from finevox.io import ReadOptions
+from finevox.labels import label_values
 from finevox.metrics.matching import match_targets
 from finevox.metrics.scores import TITLES
 from finevox.metrics.scoring import score_masks
@@ -19,8 +21,8 @@ from finevox.reports.pages import report_kind, write_page
 from finevox.reports.pictures import figure
 from finevox.reports.scene import Scene
 from finevox.reports.viewer import viewer_data
-from finevox.targets import Target
-from finevox.volume import Volume, label_values
+from finevox.targets import Target, one_or_more
+from finevox.volume import Volume
 
 
 def report(
@@ -44,21 +46,19 @@ def report(
         title: By default, the name of the mask's file.
         structures: The mask's structures to take, as in `read`; the next two likewise.
     """
-    output = Path(output)
+    output = as_path(output)
     report_kind(output, is_cohort=False)
     if targets and truth is None:
         raise InputError("--target says what to compare, so it needs --truth.")
-    if not isinstance(image, Volume):
-        image = io.read(image, series=series, orientation=orientation)
+    image = io.as_volume(image, series=series, orientation=orientation)
     if title is None:
         title = "Segmentation" if isinstance(mask, Volume) else io.case_name(Path(mask).absolute())
-    mask, _ = _mask(mask, image, ReadOptions(None, orientation, tuple(structures)))
+    mask, _ = _mask(mask, image, ReadOptions.of(None, orientation, structures))
     if truth is not None:
         truth, stated = _mask(truth, image, ReadOptions(None, orientation))
         ignore_label = stated if ignore_label is None else ignore_label
-    sources = [each.source for each in (image, mask, truth) if each and each.source]
-    refuse_overwriting([output], (path for each in sources for path in (each.path, *each.files)))
-    matches = match_targets(mask, truth, targets, ignore_label) if truth else []
+    refuse_overwriting([output], (p for each in (image, mask, truth) if each for p in each.paths))
+    matches = match_targets(mask, truth, one_or_more(targets), ignore_label) if truth else []
     write_case(Scene.of(image, mask, truth, matches, ignore_label), output, title)
 
 
@@ -93,11 +93,11 @@ def _mask(
 ) -> tuple[Volume, int | None]:
     """With its dataset's ignore label."""
     if isinstance(given, Volume):
-        return given.as_mask(), None
+        return with_label_names(given.as_mask()), None
     # A dataset around the file, or BraTS's way of naming it, names its labels.
-    if len(cases := find_masks(Path(given), options)) == 1:
+    if len(cases := find_masks(as_path(given), options)) == 1:
         return cases[0].read_label(scan), cases[0].ignore_label
-    return io.Reader(options, scan, is_mask=True).read(Path(given)).as_mask(), None
+    return io.Reader(options, scan, is_mask=True).read(as_path(given)).as_mask(), None
 
 
 def _volumes_and_intensities(scene: Scene) -> list[dict[str, Any]]:

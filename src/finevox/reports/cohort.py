@@ -9,8 +9,8 @@ from typing import Any
 
 import numpy as np
 
-from finevox.metrics.scores import TITLES, Scores
-from finevox.reports.pages import figure_text, write_page
+from finevox.metrics.scores import TITLES, Scores, figure_text
+from finevox.reports.pages import write_page
 from finevox.reports.plots import strips
 
 MAX_PICTURES = 500

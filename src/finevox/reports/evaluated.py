@@ -6,7 +6,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from finevox.datasets import Case, find_scans
-from finevox.files import PathLike
+from finevox.files import PathLike, as_path
 from finevox.io import ReadOptions, is_volume_file
 from finevox.io.channels import split_channel
 from finevox.metrics import Scores
@@ -27,13 +27,19 @@ class EvaluationReport:
         self.scans: dict[str, Case] = {}
         if images:
             # One channel is enough for a picture, so `case_flair` stands for `case`.
-            for case in find_scans([Path(images)], (), replace(options, structures=())):
+            for case in find_scans([as_path(images)], (), replace(options, structures=())):
                 self.scans[case.name] = case
                 if is_volume_file(case.images[0]):
                     self.scans.setdefault(split_channel(case.images[0])[0], case)
 
     def add(
-        self, name: str, mask: Volume, truth: Volume, matches: Sequence[Match], case: Case | None
+        self,
+        name: str,
+        mask: Volume,
+        truth: Volume,
+        matches: Sequence[Match],
+        case: Case | None,
+        ignore_label: int | None,
     ) -> None:
         if self.images:
             is_alone = len({id(each) for each in self.scans.values()}) == 1 and not self.pictures
@@ -42,7 +48,7 @@ class EvaluationReport:
         scan = case.read_image() if case and case.images else None
         if scan is None and not (self.pictures or self.images):
             log.info("The report shows the masks alone. Name their scans with --images.")
-        self.pictures[name] = thumbnail(Scene.of(scan, mask, truth, matches))
+        self.pictures[name] = thumbnail(Scene.of(scan, mask, truth, matches, ignore_label))
 
     def write(self, scores: Scores) -> None:
         write_scores(self.path, scores, self.pictures)

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING
 
 from finevox.errors import OutputError
 from finevox.files import write_text
+from finevox.metrics.scores import figure_text
 
 if TYPE_CHECKING:
     from jinja2 import Environment
@@ -25,15 +26,6 @@ def report_kind(path: Path, *, is_cohort: bool) -> str:
 def write_page(path: Path, template: str, **content: object) -> None:
     page = _environment().get_template(template).render(version=version("finevox"), **content)
     write_text(path, page)
-
-
-def figure_text(value: float | None, key: str) -> str:
-    """A measure with as many digits as mean something."""
-    if value is None or value != value:
-        return "\N{EN DASH}"
-    if key == "ml":
-        return f"{value:,.{2 if value < 10 else 1}f}"
-    return f"{value:.{1 if key.endswith('_mm') else 3}f}"
 
 
 @cache

@@ -8,14 +8,14 @@ import numpy as np
 from PIL import Image, ImageDraw, ImageFont
 
 from finevox.geometry import Array, Box
+from finevox.labels import holds
 from finevox.reports.scene import Scene
-from finevox.volume import Colour, Volume, holds, label_values
+from finevox.volume import Colour, Volume
 
 # The axis across each panel, and the letters on its left and right.
 _PANELS = ((2, "RL"), (1, "RL"), (0, "AP"))
 Side = Literal["mask", "truth", "both"]
 _FILL, _WHITE = 0.22, (255, 255, 255)
-_MAX_LABELS = 128
 
 
 def figure(scene: Scene, height: int = 640) -> bytes:
@@ -39,10 +39,8 @@ def thumbnail(scene: Scene) -> bytes:
 
 def preview(volume: Volume) -> bytes:
     """A PNG of a scan, or of a mask."""
-    is_countable = volume.channels == 1 and volume.array.dtype.kind in "biu" and not volume.modality
-    values = label_values(volume.array[::2, ::2, ::2]) if is_countable else [-1]
-    is_mask = len(values) <= _MAX_LABELS and min(values, default=0) >= 0
-    return figure(Scene.of(None, volume.as_mask()) if is_mask else Scene.of_scan(volume), 280)
+    scene = Scene.of(None, volume.as_mask()) if volume.looks_like_mask else Scene.of_scan(volume)
+    return figure(scene, 280)
 
 
 def key_point(scene: Scene) -> tuple[int, ...]:

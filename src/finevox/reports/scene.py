@@ -8,9 +8,10 @@ import numpy as np
 
 from finevox.geometry import Array, Box, Grid, Reorientation, bounding_box, joint_box
 from finevox.io.structures import colour_of, structures_of
+from finevox.labels import holds
 from finevox.metrics.matching import Match
 from finevox.modality import content_box, has_signal, is_ct
-from finevox.volume import Colour, Volume, holds
+from finevox.volume import Colour, Volume
 
 CT_WINDOWS = {
     "Soft tissue": (-160, 240),

@@ -1,0 +1,1 @@
+"""From a dataset to a model: preparation, the loop, and the run's folder."""

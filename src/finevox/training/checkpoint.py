@@ -4,12 +4,13 @@ from collections import defaultdict
 from collections.abc import Sequence
 from pathlib import Path
 
+import torch
 from pydantic import BaseModel
 from torch import Tensor, nn
 from torch.optim import Optimizer
 
 from finevox.errors import InputError, TrainingError
-from finevox.inference.model_file import read_tensors, write_tensors
+from finevox.inference.tensor_file import read_tensors, write_tensors
 from finevox.records import parse_record
 
 
@@ -46,7 +47,7 @@ def save_checkpoint(
     for number, optimiser in enumerate(optimisers):
         for index, values in optimiser.state_dict()["state"].items():
             tensors |= {f"{number}/{index}/{k}": v for k, v in values.items() if v is not None}
-    write_tensors(path, tensors, state)
+    write_tensors(path, {name: each.numpy(force=True) for name, each in tensors.items()}, state)
 
 
 def load_checkpoint(path: Path, learner: nn.Module, optimisers: Sequence[Optimizer]) -> FoldState:
@@ -58,7 +59,7 @@ def load_checkpoint(path: Path, learner: nn.Module, optimisers: Sequence[Optimiz
     parts: dict[str, dict[str, Tensor]] = defaultdict(dict)
     for name, tensor in tensors.items():
         owner, _, key = name.rpartition("/")
-        parts[owner][key] = tensor
+        parts[owner][key] = torch.from_numpy(tensor)
     learner.load_state_dict(parts["weights"])
     for number, optimiser in enumerate(optimisers):
         parameters = [each for group in optimiser.param_groups for each in group["params"]]

@@ -7,7 +7,7 @@ from finevox.inference.info import ModelInfo
 from finevox.inference.member import Member
 from finevox.inference.model import Model
 from finevox.preprocess.coding import Coding
-from finevox.targets import name_key
+from finevox.training.fine_tuning import inherited_weights
 from finevox.training.recipe import Recipe
 
 
@@ -24,13 +24,5 @@ def initial_member(
         # The full prior would leave rare classes too little probability to have a Dice gradient.
         member.get_parameter("network.head.bias").copy_(prior_logits / 2)
     if start_from:
-        weights = start_from.members[0].state_dict()
-        if _outputs(start_from.info) != _outputs(info):
-            own = ("network.head.", "crf.k0")
-            weights = {name: value for name, value in weights.items() if not name.startswith(own)}
-        member.load_state_dict(weights, strict=False)
+        member.load_state_dict(inherited_weights(start_from, info), strict=False)
     return member
-
-
-def _outputs(info: ModelInfo) -> tuple[object, ...]:
-    return Coding(info.targets).nested, *(name_key(target.name) for target in info.targets)

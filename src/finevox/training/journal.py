@@ -6,7 +6,7 @@ from importlib.util import find_spec
 from typing import Any
 
 from finevox.files import write_text
-from finevox.metrics.scores import csv_text
+from finevox.spreadsheets import csv_text
 from finevox.training.checkpoint import FoldState
 from finevox.training.run_folder import RunFolder
 

@@ -10,26 +10,30 @@ import numpy as np
 from torch import Tensor
 
 from finevox.datasets import Case, Dataset
-from finevox.datasets.checks import Survey, survey
+from finevox.datasets.checks import survey
+from finevox.datasets.facts import Survey
 from finevox.datasets.splits import Split, choose_split
 from finevox.devices import memory_bytes, voxels_per_second
-from finevox.errors import InputError
+from finevox.durations import format_duration
+from finevox.errors import InputError, listed
 from finevox.geometry import Array
-from finevox.inference.fitting import Anatomy
 from finevox.inference.info import ModelInfo
 from finevox.inference.pieces import piece_sizes
 from finevox.inference.screening import with_channels
 from finevox.io.channels import channel_key
 from finevox.parallel import map_ahead
 from finevox.preprocess.coding import IGNORED, Coding
-from finevox.preprocess.fingerprint import Fingerprint, fingerprint, sided_axes
+from finevox.preprocess.fingerprint import Fingerprint, fingerprint
 from finevox.preprocess.frame import Frame
-from finevox.preprocess.plan import Normalisation, Plan
-from finevox.preprocess.planner import Choices, fit_normalisation, make_plan, work_of_steps
+from finevox.preprocess.planner import make_plan, work_of_steps
+from finevox.progress import OnProgress, Progress
+from finevox.refinement.fitting import Anatomy
 from finevox.targets import Target
 from finevox.training.cache import write_cache
-from finevox.training.clock import Clock, OnProgress, Progress, format_duration, too_little_time
-from finevox.training.run_folder import Request, RunFolder, Setup
+from finevox.training.clock import Clock, too_little_time
+from finevox.training.fine_tuning import inherited_card, inherited_plan
+from finevox.training.request import Request
+from finevox.training.run_folder import RunFolder, Setup
 from finevox.training.team import Team
 from finevox.volume import Volume
 
@@ -66,8 +70,9 @@ def prepare(
         seconds = np.clip(_DEFAULT_PASSES * voxels / rate, *_DEFAULT_SECONDS) * len(split.folds)
         seconds = 60.0 * ceil((seconds + _PREPARATION_PER_CHECK * clock.elapsed) / 60)
         log.info("No --time was given; this data and device get %s.", format_duration(seconds))
+    on_progress(Progress("Planning", 0))
     if start_from:
-        plan = _inherited_plan(start_from, found, training, coding)
+        plan = inherited_plan(start_from, found, training, coding)
         plan = plan.model_copy(update={"batch": ceil(plan.batch / team.size) * team.size})
     else:
         steps_work = max(work_of_steps(request.steps or 0), 50 * rate / team.size)
@@ -89,7 +94,7 @@ def prepare(
         mirror_axes=tuple(a for a in recipe.augmentation.mirror if a not in plan.sided_axes),
         members=len(split.folds),
         requires=("hounsfield",) if all(case.is_in_hu for case in prints.values()) else (),
-        card=_inherited_card(start_from),
+        card=inherited_card(start_from),
     )
     cases = [case for case in dataset.cases if case.name not in split.test]
     anatomy = fill_cache(cases, info, folder, on_progress)
@@ -153,8 +158,13 @@ def _examine(
 
     found = survey(dataset, visit=visit, on_progress=watch)
     if found.errors:
-        listed = "\n".join(f"  {problem}" for problem in found.errors)
-        raise InputError(f"{dataset.root}: cannot be trained on as it is.\n{listed}")
+        lines = "\n".join(f"  {problem}" for problem in found.errors)
+        raise InputError(f"{dataset.root}: cannot be trained on as it is.\n{lines}")
+    if 2 * len(found.sparse_cases) > len(found.facts):
+        raise InputError(
+            f"{dataset.root}: only lone slices have labels in {listed(found.sparse_cases, 3)}, and "
+            "those between would be learnt as background. Give --sparse, or an --ignore-label."
+        )
     # A rare label must survive resampling too, so the planner needs some cases that have it.
     for value in found.label_values:
         holding = [name for name in first if value in prints[name].voxels]
@@ -212,40 +222,3 @@ def _channel_names(found: Survey, start_from: ModelInfo | None) -> tuple[str, ..
     if start_from and {*map(channel_key, names)} == {*map(channel_key, start_from.channel_names)}:
         return start_from.channel_names
     return names
-
-
-def _inherited_plan(
-    start_from: ModelInfo, found: Survey, training: Sequence[Fingerprint], coding: Coding
-) -> Plan:
-    plan, channels = start_from.plan, len(training[0].intensities)
-    is_ct = np.mean([case.is_ct for case in training]) > 0.5
-    if channels != plan.layout.inputs or is_ct != bool(plan.normalisation[0].window):
-        raise InputError(
-            f"{found.dataset.root}: has {channels} channel(s) and is {'' if is_ct else 'not '}CT, "
-            f"and the model to start from takes {start_from.modality or 'other'} scans with "
-            f"{', '.join(start_from.channel_names)}."
-        )
-    return plan.model_copy(
-        update={
-            "normalisation": tuple(
-                map(_widened, plan.normalisation, fit_normalisation(training, Choices()))
-            ),
-            "layout": replace(plan.layout, outputs=coding.outputs),
-            "sided_axes": sided_axes(training, coding.targets),
-            "crop": plan.crop and all(case.labels_in_content for case in training),
-        }
-    )
-
-
-def _inherited_card(start_from: ModelInfo | None) -> dict[str, str]:
-    """Fine-tuned weights still owe their credit and terms to the first data."""
-    card = start_from.card if start_from else {}
-    return {key: card[key] for key in ("credit", "terms") if key in card}
-
-
-def _widened(rule: Normalisation, own: Normalisation) -> Normalisation:
-    """A CT window that would clip the new labels' typical value grows to hold them."""
-    if rule.window and own.window and not rule.window[0] < own.mean < rule.window[1]:
-        window = min(rule.window[0], own.window[0]), max(rule.window[1], own.window[1])
-        return rule.model_copy(update={"window": window})
-    return rule

@@ -2,16 +2,15 @@
 
 import tomllib
 from importlib import resources
-from pathlib import Path
 from typing import Annotated, Literal
 
-from pydantic import Field, NonNegativeFloat, PositiveFloat, PositiveInt, ValidationError
+from pydantic import Field, NonNegativeFloat, PositiveFloat, PositiveInt
 
 from finevox.datasets.splits import SplitRule
 from finevox.errors import InputError, unknown_name
-from finevox.files import PathLike, read_text, write_text
-from finevox.preprocess.planner import Choices
-from finevox.records import Record, describe_invalid
+from finevox.files import PathLike, as_path, read_text, write_text
+from finevox.preprocess.choices import Choices
+from finevox.records import Record, validated
 
 Share = Annotated[float, Field(ge=0, le=1)]
 Decay = Annotated[float, Field(ge=0, lt=1)]
@@ -108,7 +107,7 @@ class Recipe(Record):
         return tomli_w.dumps(self.model_dump(mode="json", exclude_none=True))
 
     def save(self, path: PathLike) -> None:
-        write_text(Path(path), self.to_toml())
+        write_text(as_path(path), self.to_toml())
 
 
 BUILT_IN = ("default", "gfcn-paper", "secdc-paper")
@@ -122,13 +121,11 @@ def load_recipe(name: Recipe | PathLike) -> Recipe:
         return Recipe()
     if name in BUILT_IN:
         text = (resources.files(__package__) / "recipes" / f"{name}.toml").read_text()
-    elif Path(name).suffix or Path(name).is_file():
-        text = read_text(Path(name))
+    elif as_path(name).suffix or as_path(name).is_file():
+        text = read_text(as_path(name))
     else:
         raise unknown_name("recipe", str(name), [*BUILT_IN, "a .toml file"])
     try:
-        return Recipe.model_validate(tomllib.loads(text))
+        return validated(Recipe, tomllib.loads(text), name)
     except tomllib.TOMLDecodeError as error:
         raise InputError(f"{name}: is not valid TOML. {error}.") from error
-    except ValidationError as error:
-        raise InputError(f"{name}: {describe_invalid(error, Recipe)}.") from error

@@ -3,6 +3,7 @@
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
+from finevox.durations import format_duration
 from finevox.inference.info import ModelInfo
 from finevox.metrics import Scores
 from finevox.preprocess.plan import Normalisation
@@ -10,7 +11,6 @@ from finevox.reports.cohort import scores_content
 from finevox.reports.pages import write_page
 from finevox.reports.plots import Curves
 from finevox.training.checkpoint import FoldState
-from finevox.training.clock import format_duration
 
 EXAMPLES = 4
 

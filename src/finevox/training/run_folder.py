@@ -1,43 +1,24 @@
 """A run's folder: what was asked for, what was planned, and the files beside them."""
 
-import hashlib
 import json
 import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
 from filelock import FileLock, Timeout
-from pydantic import NonNegativeInt, PositiveInt
 
-from finevox.datasets import Dataset
 from finevox.datasets.case import SPLITS_NAME
 from finevox.datasets.splits import Split
 from finevox.errors import InputError, OutputError, TrainingError
 from finevox.files import write_text
-from finevox.inference.fitting import Anatomy
 from finevox.inference.info import ModelInfo
 from finevox.inference.locating import MODEL_NAME
-from finevox.inference.model_file import read_model_file
+from finevox.inference.model_file import ModelFile
 from finevox.records import Record, read_record
-from finevox.targets import Target
-from finevox.training.recipe import Recipe
-
-
-class Request(Record):
-    """All that decides a run's result. A folder resumes only under the same request."""
-
-    dataset: str
-    recipe: Recipe
-    targets: tuple[Target, ...]
-    seconds: float | None
-    steps: PositiveInt | None
-    seed: NonNegativeInt
-    ignore_label: int | None
-    sparse: bool
-    start_from: str | None
+from finevox.refinement.fitting import Anatomy
+from finevox.training.request import Request, differences
 
 
 class Setup(Record):
@@ -81,7 +62,9 @@ class RunFolder:
     @property
     def is_finished(self) -> bool:
         try:
-            return self.model.exists() and not read_model_file(self.model)[1].provenance.interrupted
+            return (
+                self.model.exists() and not ModelFile.read(self.model).info.provenance.interrupted
+            )
         except InputError:
             if self.has_checkpoints:
                 return False
@@ -125,7 +108,7 @@ class RunFolder:
             return None
         setup = read_record(path, Setup)
         changes = list(
-            _differences(setup.request.model_dump(mode="json"), request.model_dump(mode="json"))
+            differences(setup.request.model_dump(mode="json"), request.model_dump(mode="json"))
         )
         if not changes:
             return setup
@@ -147,31 +130,3 @@ class RunFolder:
         for pattern in ("checkpoint-*.safetensors", ".partial-*"):
             for path in self.path.glob(pattern):
                 path.unlink()
-
-
-def dataset_digest(dataset: Dataset) -> str:
-    """Follows the cases' names, their labels and both ends of their images, not their place."""
-    digest = hashlib.sha256(repr((dataset.channel_names, dataset.targets)).encode())
-    paths = [(dataset.root if dataset.root.suffix == ".zip" else dataset.splits_path, False)]
-    for case in dataset.cases:
-        digest.update(f"{case.name} {case.patient} {case.options}".encode())
-        paths += [(path, False) for path in case.images]
-        if case.label:
-            data_files = (case.label.with_suffix(each) for each in (".raw", ".zraw", ".raw.gz"))
-            paths += [(path, True) for path in (case.label, *data_files)]
-    for path, is_label in paths:
-        for file in filter(Path.is_file, sorted(path.rglob("*")) if path.is_dir() else [path]):
-            size = file.stat().st_size
-            with file.open("rb") as stream:
-                digest.update(b"%d" % size + stream.read(size if is_label else 4096))
-                stream.seek(max(size - 4096, 0))
-                digest.update(stream.read())
-    return f"{len(dataset.cases)} cases, {digest.hexdigest()[:12]}"
-
-
-def _differences(old: dict[str, Any], new: dict[str, Any], prefix: str = "") -> Iterator[str]:
-    for key, value in new.items():
-        if isinstance(value, dict):
-            yield from _differences(old[key], value, f"{prefix}{key}.")
-        elif value != old[key]:
-            yield f"{prefix}{key} was {old[key]} and is now {value}"

@@ -51,12 +51,12 @@ class Team:
     def leads(self) -> bool:
         return self.rank == 0
 
-    def from_leader(self, work: Callable[[], str]) -> str:
+    def from_leader(self, work: Callable[[], str | None]) -> str:
         """The leader alone does `work`. All get its text, or its error."""
         if self.size == 1:
-            return work()
+            return work() or ""
         try:
-            text = self._broadcast(f"+{work()}" if self.leads else "")
+            text = self._broadcast(f"+{work() or ''}" if self.leads else "")
         except FinevoxError as error:
             self._broadcast(f"-{error}")
             raise

@@ -5,29 +5,30 @@ import logging
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import replace
+from functools import partial
 from math import inf
-from pathlib import Path
 from time import monotonic
 from typing import Any, Literal
 
-from pydantic import ValidationError
-
 from finevox.datasets import Dataset, open_dataset
 from finevox.datasets.sparse import UNLABELLED
-from finevox.devices import exhausted_memory, keep_freed_memory
-from finevox.errors import InputError, TrainingError, unknown_name
-from finevox.files import PathLike
+from finevox.devices import keep_freed_memory
+from finevox.durations import parse_duration
+from finevox.errors import InputError, TrainingError, exhausted_memory, unknown_name
+from finevox.files import PathLike, as_path
 from finevox.inference.locating import model_path
 from finevox.inference.model import Model, load_model
 from finevox.nets import ARCHITECTURES
-from finevox.records import describe_invalid
+from finevox.progress import OnProgress, shown
+from finevox.records import validated
 from finevox.targets import Target, parse_targets
 from finevox.training.cache import Cache
-from finevox.training.clock import Clock, OnProgress, parse_duration
+from finevox.training.clock import Clock
 from finevox.training.preparation import fill_cache, prepare
 from finevox.training.recipe import Recipe, load_recipe
+from finevox.training.request import Request, dataset_digest
 from finevox.training.run import Run
-from finevox.training.run_folder import Request, RunFolder, Setup, dataset_digest
+from finevox.training.run_folder import RunFolder, Setup
 from finevox.training.team import Team
 
 log = logging.getLogger(__name__)
@@ -48,12 +49,12 @@ def train(
     structures: Sequence[str] = (),
     ignore_label: int | None = None,
     sparse: bool = False,
-    start_from: PathLike | None = None,
+    start_from: Model | PathLike | None = None,
     series: str | None = None,
     orientation: str | None = None,
     seed: int = 0,
     device: str = "auto",
-    on_progress: OnProgress = lambda progress: None,
+    on_progress: OnProgress | None = None,
     started: float | None = None,
 ) -> Model:
     """Train a model and leave it in the folder `run`. The same call resumes an interrupted run.
@@ -73,6 +74,7 @@ def train(
         ignore_label: The value of voxels that nobody labelled.
         sparse: Slices without any label count as unlabelled.
         start_from: A model to fine-tune. Its plan is kept, and new targets get a new head.
+        on_progress: Gets each `Progress`, in place of the bar that a terminal shows.
         started: The `time.monotonic()` from which the budget counts; by default, now.
     """
     clock = Clock(inf if time is None else parse_duration(time), started or monotonic())
@@ -87,32 +89,32 @@ def train(
             dataset, structures=structures, series=series, orientation=orientation
         )
     dataset = _labelled_as_asked(dataset, targets, ignore_label, sparse)
-    origin = load_model(start_from, device="cpu") if start_from else None
+    origin = start_from
+    if origin is not None and not isinstance(origin, Model):
+        origin = load_model(origin, device="cpu")
     if origin and arch not in (None, origin.info.plan.arch):
-        raise InputError(f"{start_from}: is a {origin.info.plan.arch}, and cannot become a {arch}.")
+        raise InputError(f"The model is a {origin.info.plan.arch}, and cannot become a {arch}.")
     recipe = _overridden(recipe, origin.info.plan.arch if origin else arch, fold, cv, test)
-    try:
-        request = Request(
-            dataset=dataset_digest(dataset),
-            recipe=recipe,
-            targets=dataset.targets,
-            seconds=None if time is None else clock.budget,
-            steps=recipe.steps if time is None and steps is None else steps,
-            seed=seed,
-            ignore_label=dataset.ignore_label,
-            sparse=sparse,
-            start_from=_digest(model_path(start_from)) if start_from else None,
-        )
-    except ValidationError as error:
-        raise InputError(f"{describe_invalid(error)}.") from error
-    folder = RunFolder(Path(run))
-    if folder.path.resolve() == dataset.splits_path.parent.resolve():
+    asked = {
+        "dataset": dataset_digest(dataset),
+        "recipe": recipe,
+        "targets": dataset.targets,
+        "seconds": None if time is None else clock.budget,
+        "steps": recipe.steps if time is None and steps is None else steps,
+        "seed": seed,
+        "ignore_label": dataset.ignore_label,
+        "sparse": sparse,
+        "start_from": _digest(start_from) if start_from else None,
+    }
+    request = validated(Request, asked)
+    folder = RunFolder(as_path(run))
+    if folder.path.resolve() == dataset.folder.resolve():
         raise InputError(
             f"{run}: is the dataset's own folder. Name a new one, such as {folder.path / 'run'}."
         )
     cases = {case.name: case for case in dataset.cases}
 
-    def set_up() -> str:
+    def set_up(on_progress: OnProgress) -> str:
         """The run's `Setup` as JSON, or nothing if it is finished."""
         held.enter_context(folder.locked())
         setup = folder.earlier_setup(request)
@@ -135,10 +137,14 @@ def train(
             log.info("The run's cache is missing or damaged, and is made again.")
             fill_cache([cases[name] for name in setup.cached], setup.info, folder, on_progress)
         log.info("Plan: %s, on %s.", setup.info.plan, team)
+        if 0 in setup.info.plan.sided_axes:
+            log.info("The labels keep to their sides, so left and right are never mirrored.")
         return setup.model_dump_json()
 
     with ExitStack() as held, team.faults_named(), _memory_named(folder):
-        if text := team.from_leader(set_up):
+        display = held.enter_context(shown("Checking", unless=on_progress or not team.leads))
+        on_progress = on_progress or display.report
+        if text := team.from_leader(partial(set_up, on_progress)):
             setup = Setup.model_validate_json(text)
             clock.budget = setup.seconds or inf
             Run(setup, cases, folder, team, clock, origin, on_progress).finish()
@@ -188,11 +194,10 @@ def _overridden(
         values["split"] |= {"fold": fold or 0, "cv": cv}
     if test is not None:
         values["split"] |= {"test": test, "test_cases": ()}
-    try:
-        return Recipe.model_validate(values)
-    except ValidationError as error:
-        raise InputError(f"{describe_invalid(error)}.") from error
+    return validated(Recipe, values)
 
 
-def _digest(path: Path) -> str:
-    return hashlib.sha256(path.read_bytes()).hexdigest()[:12]
+def _digest(model: Model | PathLike) -> str:
+    if isinstance(model, Model):
+        return model.file.digest[:12]
+    return hashlib.sha256(model_path(model).read_bytes()).hexdigest()[:12]

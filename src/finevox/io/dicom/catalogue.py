@@ -9,7 +9,8 @@ import numpy as np
 from pydicom.uid import CTImageStorage, MRImageStorage
 
 from finevox.errors import InputError
-from finevox.io.dicom.instances import Frame, Instance, faults_named, frames_of
+from finevox.io.dicom.frames import Frame, frames_of
+from finevox.io.dicom.instances import Instance, faults_named
 from finevox.io.dicom.stack import SAME_PLACE_MM, depths_mm, normal
 from finevox.io.names import LABEL_MODALITIES
 from finevox.io.tree import Node

@@ -1,4 +1,4 @@
-"""Single DICOM files, and the frames that they hold."""
+"""Single DICOM files: their headers, and their stored pixels."""
 
 import struct
 import warnings
@@ -7,7 +7,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cache, cached_property
 from io import BytesIO
-from typing import IO, Any
+from typing import IO
 
 import numpy as np
 import pydicom
@@ -85,7 +85,7 @@ class Instance:
 
     def text(self, keyword: str) -> str:
         """An attribute as text, or "". Codes and UIDs skip pydicom's slow conversion."""
-        element = self.header.get_item(_tag(keyword))
+        element = self.header.get_item(tag_of(keyword))
         if isinstance(element, RawDataElement) and _is_ascii(keyword):
             return (element.value or b"").decode("ascii", "replace").strip(" \0")
         value = self.header.get(keyword)
@@ -93,7 +93,7 @@ class Instance:
 
     def short(self, keyword: str) -> int | None:
         """An unsigned short, such as Rows."""
-        element = self.header.get_item(_tag(keyword))
+        element = self.header.get_item(tag_of(keyword))
         if isinstance(element, RawDataElement) and element.length == 2 and element.value:
             return int.from_bytes(element.value, "little" if element.is_little_endian else "big")
         return self.header.get(keyword)
@@ -137,63 +137,9 @@ class Instance:
             yield BytesIO(self.content)
 
 
-@dataclass(frozen=True, eq=False)
-class Frame:
-    """One plane of pixels, in LPS millimetres.
-
-    Attributes:
-        steps: (2, 3), from one column to the next and from one row to the next.
-    """
-
-    instance: Instance
-    index: int
-    origin: Array
-    steps: Array
-    slope: float
-    intercept: float
-
-    def value(self, group: str, keyword: str) -> Any:
-        return frame_value(self.instance.header, self.index, group, keyword)
-
-    @property
-    def shape(self) -> tuple[int, int]:
-        return self.instance.shape[2], self.instance.shape[1]
-
-
-def frames_of(instance: Instance) -> list[Frame]:
-    """The frames that have a place in the patient."""
-    header, frames = instance.header, []
-    with faults_named(instance.node.path):
-        count, rows, _ = instance.shape
-        if not rows or (count > 1 and "PerFrameFunctionalGroupsSequence" not in header):
-            return []
-        check_shape(instance.node.path, instance.shape)
-        for index in range(count):
-            origin, cosines, spacing, slope, intercept = (
-                _numbers(header, index, *where)
-                for where in (
-                    ("PlanePositionSequence", "ImagePositionPatient"),
-                    ("PlaneOrientationSequence", "ImageOrientationPatient"),
-                    ("PixelMeasuresSequence", "PixelSpacing"),
-                    ("PixelValueTransformationSequence", "RescaleSlope"),
-                    ("PixelValueTransformationSequence", "RescaleIntercept"),
-                )
-            )
-            if (len(origin), len(cosines), len(spacing)) == (3, 6, 2):
-                # PixelSpacing gives the distance between rows first.
-                steps = np.reshape(cosines, (2, 3)) * [[spacing[1]], [spacing[0]]]
-                rescale = (*slope, 1)[0] or 1, (*intercept, 0)[0]
-                frames.append(Frame(instance, index, np.array(origin), steps, *rescale))
-    return frames
-
-
-def frame_value(header: Dataset, index: int, group: str, keyword: str) -> Any:
-    return _holder(header, index, group, keyword).get(keyword)
-
-
 def decimals(holder: Dataset, keyword: str) -> list[float]:
     """A decimal string's numbers, without the object that pydicom would make of each."""
-    element = holder.get_item(_tag(keyword))
+    element = holder.get_item(tag_of(keyword))
     if element is None or element.value in (None, b"", ""):
         return []
     if isinstance(element.value, bytes):
@@ -201,28 +147,8 @@ def decimals(holder: Dataset, keyword: str) -> list[float]:
     return np.array(element.value, float).ravel().tolist()
 
 
-def _numbers(header: Dataset, index: int, group: str, keyword: str) -> list[float]:
-    return decimals(_holder(header, index, group, keyword), keyword)
-
-
-def _holder(header: Dataset, index: int, group: str, keyword: str) -> Dataset:
-    """The frame's own functional group, else the shared one, else the header itself."""
-    if _tag("PerFrameFunctionalGroupsSequence") in header.keys():  # noqa: SIM118 (much faster)
-        for sequence, item in (
-            ("PerFrameFunctionalGroupsSequence", index),
-            ("SharedFunctionalGroupsSequence", 0),
-        ):
-            if (
-                (items := header.get(sequence))
-                and (own := items[item].get(group))
-                and keyword in own[0]
-            ):
-                return own[0]
-    return header
-
-
 @cache
-def _tag(keyword: str) -> BaseTag:
+def tag_of(keyword: str) -> BaseTag:
     return Tag(keyword)
 
 

@@ -18,7 +18,8 @@ from finevox.io.dicom.instances import Instance, decimals, faults_named
 from finevox.io.dicom.stack import Stack
 from finevox.io.options import ReadOptions
 from finevox.io.structures import Structure, describe_values, flatten, structures_of
-from finevox.volume import Source, Volume, holds
+from finevox.labels import holds
+from finevox.volume import Source, Volume
 
 _DETACHED_STUDY = "1.2.840.10008.3.1.2.3.1"
 

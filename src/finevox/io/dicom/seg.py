@@ -10,12 +10,14 @@ from pydicom import Dataset, uid
 from finevox.errors import InputError
 from finevox.geometry import Array, Box, Grid
 from finevox.io.dicom import derived
-from finevox.io.dicom.instances import Frame, Instance, faults_named, frames_of
+from finevox.io.dicom.frames import Frame, frames_of
+from finevox.io.dicom.instances import Instance, faults_named
 from finevox.io.dicom.stack import SAME_PLACE_MM, Stack, depths_mm, normal
 from finevox.io.limits import check_shape
 from finevox.io.options import LPS_TO_RAS, ReadOptions
 from finevox.io.structures import Structure, describe_values, flatten, structures_of
-from finevox.volume import Colour, Source, Volume, holds
+from finevox.labels import holds
+from finevox.volume import Colour, Source, Volume
 
 
 def read(instance: Instance, reference: Volume | None, options: ReadOptions) -> Volume:

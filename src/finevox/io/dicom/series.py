@@ -10,7 +10,8 @@ import numpy as np
 
 from finevox.geometry import Array
 from finevox.io.dicom.catalogue import Series
-from finevox.io.dicom.instances import Frame, Instance, faults_named
+from finevox.io.dicom.frames import Frame
+from finevox.io.dicom.instances import Instance, faults_named
 from finevox.io.dicom.stack import Stack, depths_mm
 from finevox.parallel import cores
 from finevox.volume import Source, Volume

@@ -7,7 +7,8 @@ import numpy as np
 
 from finevox.errors import InputError
 from finevox.geometry import Array, Grid, Reorientation
-from finevox.io.dicom.instances import Frame, Instance
+from finevox.io.dicom.frames import Frame
+from finevox.io.dicom.instances import Instance
 from finevox.io.limits import check_shape
 from finevox.io.options import LPS_TO_RAS
 from finevox.volume import Volume

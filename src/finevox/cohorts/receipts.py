@@ -14,8 +14,8 @@ from finevox.errors import InputError
 from finevox.files import write_text
 from finevox.io.names import ending, natural_key
 from finevox.io.tree import Node
-from finevox.metrics.scores import csv_text
 from finevox.records import read_record
+from finevox.spreadsheets import csv_text
 
 log = logging.getLogger(__name__)
 VOLUMES_NAME = "volumes.csv"

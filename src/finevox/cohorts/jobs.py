@@ -4,21 +4,23 @@ import hashlib
 import logging
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
-from functools import partial
+from functools import cache, partial
 from itertools import starmap
 from pathlib import Path
-from typing import TypeVar
+from typing import TYPE_CHECKING, TypeVar
 
 from finevox import io
+from finevox.cohorts import receipts
+from finevox.cohorts.completion import completed
 from finevox.datasets import Case
-from finevox.devices import exhausted_memory
-from finevox.errors import InputError, OutputError
-from finevox.inference import receipts
-from finevox.inference.completion import completed
-from finevox.inference.model import Model
-from finevox.io.writing import check_writable
+from finevox.errors import InputError, OutputError, exhausted_memory
+from finevox.geometry import Array
+from finevox.io.writing import check_writable, write_channels
 from finevox.parallel import map_ahead
 from finevox.volume import Volume
+
+if TYPE_CHECKING:
+    from finevox.inference.model import Model
 
 log = logging.getLogger(__name__)
 T = TypeVar("T")
@@ -76,14 +78,19 @@ class _Loaded:
     key: str | None
     reference: Volume | None
     volume: Volume
-    probabilities: Volume | None = None
+    probabilities: tuple[Volume, Iterator[Array]] | None = None
 
 
-def run_jobs(jobs: Sequence[Job], model: Model) -> Iterator[Segmented]:
-    """In order. One case is read and another written while a third is segmented."""
+def run_jobs(jobs: Sequence[Job], load: Callable[[], "Model"]) -> Iterator[Segmented]:
+    """In order. One case is read and another written while a third is segmented.
+
+    The first is read while the model loads.
+    """
+    # All jobs of a cohort share their reference.
+    read_reference = cache(io.read)
 
     def read(job: Job) -> tuple[Job, _Loaded | Segmented]:
-        return job, _attempt(job, partial(_read, job))
+        return job, _attempt(job, partial(_read, job, read_reference))
 
     def segment(job: Job, work: _Loaded | Segmented) -> tuple[Job, _Loaded | Segmented]:
         if isinstance(work, Segmented):
@@ -94,7 +101,9 @@ def run_jobs(jobs: Sequence[Job], model: Model) -> Iterator[Segmented]:
         job, work = pair
         return work if isinstance(work, Segmented) else _attempt(job, partial(_write, job, work))
 
-    return map_ahead(write, starmap(segment, map_ahead(read, jobs, ahead=1)), ahead=1)
+    coming = map_ahead(read, jobs, ahead=1)
+    model = load()
+    return map_ahead(write, starmap(segment, coming), ahead=1)
 
 
 def failed(job: Job, cause: str) -> Segmented:
@@ -119,24 +128,26 @@ def _attempt(job: Job, stage: Callable[[], T]) -> T | Segmented:
         return failed(job, f"{job.case.name}: unexpected {type(error).__name__}: {error}")
 
 
-def _read(job: Job) -> _Loaded | Segmented:
+def _read(job: Job, read_reference: Callable[..., Volume]) -> _Loaded | Segmented:
     key = job.key()
     if job.maker and (volumes_ml := receipts.kept_volumes(job.path, key, bool(job.probabilities))):
         return Segmented(job.case.name, job.path, volumes_ml, reused=True)
     scan = job.case.read_image()
-    reference = io.read(job.reference, series=job.case.options.series) if job.reference else None
+    reference = (
+        read_reference(job.reference, series=job.case.options.series) if job.reference else None
+    )
     check_writable(scan, job.path, job.format, reference)
     return _Loaded(key, reference, scan)
 
 
-def _segment(job: Job, work: _Loaded, model: Model) -> _Loaded:
+def _segment(job: Job, work: _Loaded, model: "Model") -> _Loaded:
     scan = work.volume
     prediction = model.predict(scan, tta=job.tta)
-    mask = model.mask(prediction, scan)
+    mask = model.mask(prediction)
     return replace(
         work,
         volume=completed(mask, job.drawn, scan) if job.drawn else mask,
-        probabilities=model.probabilities_of(prediction, scan) if job.probabilities else None,
+        probabilities=model.channels(prediction) if job.probabilities else None,
     )
 
 
@@ -145,7 +156,7 @@ def _write(job: Job, work: _Loaded) -> Segmented:
         receipts.withdraw(job.path)
     io.write(work.volume, job.path, format=job.format, reference=work.reference)
     if job.probabilities and work.probabilities:
-        io.write(work.probabilities, job.probabilities)
+        write_channels(*work.probabilities, job.probabilities)
     volumes_ml = work.volume.volumes_ml()
     if job.maker:
         receipts.issue(job.path, job.case.name, work.key, volumes_ml, bool(job.probabilities))

@@ -1,7 +1,7 @@
 """Choosing a CRF and clean-up on labelled cases. Doing nothing wins unless a gain is clear."""
 
 import time
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from math import inf
 
@@ -12,6 +12,7 @@ from finevox.inference.info import CleanUp, CRFSettings, Refinement
 from finevox.inference.pieces import Pieces, clean_up
 from finevox.inference.prediction import Prediction
 from finevox.preprocess.coding import IGNORED, dice
+from finevox.progress import OnCount
 from finevox.records import Record
 
 MIN_CASES = 3
@@ -109,7 +110,7 @@ def fit_crf(
     seconds: float = inf,
     scored: int = 0,
     first: CRFSettings | None = None,
-    on_progress: Callable[[int, int], None] | None = None,
+    on_progress: OnCount | None = None,
 ) -> tuple[CRFSettings | None, list[Array]]:
     """The best CRF, if any helps, and the examples' classes after it."""
     deadline = time.monotonic() + seconds
@@ -117,7 +118,7 @@ def fit_crf(
     before = [example.dice(mask) for example, mask in zip(examples, best_masks, strict=True)]
     per_case = 0.0
     candidates = [*([first] if first else []), *_candidates(blur_mm)]
-    for number, settings in enumerate(candidates, start=1):
+    for number, settings in enumerate(candidates):
         started, masks, gains = time.monotonic(), list[Array](), list[float]()
         for example, base in zip(examples, before, strict=True):
             # There must be time to finish this trial, and to run it again for the final scores.
@@ -127,12 +128,12 @@ def fit_crf(
             change = _gain(base, example.dice(masks[-1]))
             gains.append(float(np.nanmean(change)) if np.isfinite(change).any() else np.nan)
             per_case = (time.monotonic() - started) / len(masks)
+            if on_progress:
+                on_progress(number * len(examples) + len(masks), len(candidates) * len(examples))
             if len(gains) >= _CASES_BEFORE_GIVING_UP and np.nansum(gains) <= 0:
                 break
         if (gain := clear_gain(np.array(gains))) > best_gain:
             best, best_gain, best_masks = settings, gain, masks
-        if on_progress:
-            on_progress(number, len(candidates))
     return best, best_masks
 
 

@@ -2,25 +2,29 @@
 
 import logging
 import os
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from importlib.metadata import version
 from importlib.util import find_spec
-from pathlib import Path
+from typing import TYPE_CHECKING
 
-from finevox import io
-from finevox.datasets import Case, find_scans
+from finevox.cohorts import receipts
+from finevox.cohorts.completion import find_drawn
+from finevox.cohorts.jobs import Job, Segmented, run_jobs
+from finevox.cohorts.outputs import output_paths, refuse_replacing_scans
+from finevox.datasets import Case, Dataset, find_scans
 from finevox.datasets.masks import probabilities_path, receipt_path
-from finevox.errors import InputError, OutputError
-from finevox.files import PathLike, refuse_overwriting, remove_partials
-from finevox.inference import receipts
-from finevox.inference.completion import find_drawn
-from finevox.inference.jobs import Job, Segmented, run_jobs
-from finevox.inference.model import Backend, Model, load_model
+from finevox.errors import InputError
+from finevox.files import PathLike, as_path, refuse_overwriting, remove_partials
+from finevox.inference.info import Backend
+from finevox.inference.model_file import ModelFile
 from finevox.io import ReadOptions
-from finevox.io.names import ending
-from finevox.io.probing import structure_values
-from finevox.io.writing import ENDING_OF_FORMAT, known_format, output_format
+from finevox.io.writing import output_format
+from finevox.progress import OnCount, shown
 from finevox.reports.pages import report_kind
+from finevox.targets import one_or_more
+
+if TYPE_CHECKING:
+    from finevox.inference.model import Model
 
 log = logging.getLogger(__name__)
 
@@ -36,8 +40,8 @@ class CohortError(InputError):
 
 
 def predict(
-    inputs: PathLike | Iterable[PathLike],
-    model: Model | PathLike,
+    inputs: PathLike | Dataset | Iterable[PathLike],
+    model: "Model | PathLike",
     output: PathLike,
     *,
     probabilities: bool = False,
@@ -53,7 +57,7 @@ def predict(
     backend: Backend = "auto",
     scheduler: str | None = None,
     workers: int | None = None,
-    on_progress: Callable[[int, int], None] | None = None,
+    on_progress: OnCount | None = None,
 ) -> list[Segmented]:
     """Segment scans, write their masks, and return each mask's path and volumes.
 
@@ -74,17 +78,19 @@ def predict(
         workers: Instead, start a cluster of this many processes on this machine.
     """
     is_spread = _is_spread(scheduler, workers)
-    if not isinstance(model, Model):
-        model = load_model(model, device="cpu" if is_spread else device, backend=backend)
-    paths = [Path(inputs)] if isinstance(inputs, str | os.PathLike) else [Path(p) for p in inputs]
-    output, options = Path(output), ReadOptions(series=series, orientation=orientation)
-    cases = find_scans(paths, model.info.channel_names, options, skip=output)
+    file = ModelFile.named(model) if isinstance(model, str | os.PathLike) else model.file
+    output, options = as_path(output), ReadOptions.of(series, orientation)
+    if isinstance(inputs, Dataset):
+        paths, cases = [inputs.root], list(inputs.cases)
+    else:
+        paths = [as_path(each) for each in one_or_more(inputs)]
+        cases = find_scans(paths, file.info.channel_names, options, skip=output)
     if report:
-        report_kind(Path(report), is_cohort=len(cases) > 1)
-    masks = _output_paths(cases, output, format)
-    drawn = find_drawn(Path(keep), cases, options, ignore_label) if keep else {}
+        report_kind(as_path(report), is_cohort=len(cases) > 1)
+    masks = output_paths(cases, output, format)
+    drawn = find_drawn(as_path(keep), cases, options, ignore_label) if keep else {}
     is_folder = masks != [output]
-    maker = f"{version('finevox')} {model.digest}" if is_folder else None
+    maker = f"{version('finevox')} {file.digest}" if is_folder else None
     jobs = [
         Job(
             case,
@@ -92,7 +98,7 @@ def predict(
             output_format(mask, format),
             probabilities=probabilities_path(mask) if probabilities else None,
             drawn=drawn.get(case.name),
-            reference=None if reference is None else Path(reference),
+            reference=None if reference is None else as_path(reference),
             tta=tta,
             maker=maker,
         )
@@ -101,15 +107,26 @@ def predict(
     written = [*masks, *(job.probabilities for job in jobs if job.probabilities)]
     written += [output / receipts.VOLUMES_NAME] if is_folder else []
     refuse_overwriting(written, [*paths, *(p for c in (*cases, *drawn.values()) for p in c.paths)])
-    _refuse_replacing_scans(masks, paths)
+    refuse_replacing_scans(masks, paths)
     remove_partials([*written, *map(receipt_path, masks)])
-    if is_spread:
-        from finevox.inference.cluster import run_on_cluster
 
-        coming = run_on_cluster(jobs, model, device=device, scheduler=scheduler, workers=workers)
-    else:
-        coming = run_jobs(jobs, model)
-    results = _collected(coming, cases, on_progress)
+    def load() -> "Model":
+        # Up to here nothing has needed torch, so mistakes are told at once.
+        from finevox.inference.model import Model
+
+        return model if isinstance(model, Model) else Model.of(file, device, backend)
+
+    with shown("Segmenting", unless=on_progress) as display:
+        if is_spread:
+            from finevox.cohorts.cluster import run_on_cluster
+
+            backend = getattr(model, "backend", backend)
+            coming = run_on_cluster(
+                jobs, file, device=device, backend=backend, scheduler=scheduler, workers=workers
+            )
+        else:
+            coming = run_jobs(jobs, load)
+        results = _collected(coming, cases, on_progress or display.count)
     if is_folder:
         receipts.write_volumes(output)
     errors = [each.error for each in results if each.error]
@@ -118,9 +135,10 @@ def predict(
 
         # An error's further lines may quote a header, which no report may.
         mask_of, volumes_ml = {e.case: e.path for e in made}, {e.case: e.volumes_ml for e in made}
-        report_predictions(
-            Path(report), cases, mask_of, volumes_ml, [e.splitlines()[0] for e in errors]
-        )
+        with shown("Drawing the report", unless=on_progress):
+            report_predictions(
+                as_path(report), cases, mask_of, volumes_ml, [e.splitlines()[0] for e in errors]
+            )
     if errors:
         raise CohortError(results)
     return results
@@ -139,7 +157,7 @@ def _is_spread(scheduler: str | None, workers: int | None) -> bool:
 def _collected(
     coming: Iterator[Segmented],
     cases: Sequence[Case],
-    on_progress: Callable[[int, int], None] | None,
+    on_progress: OnCount,
 ) -> list[Segmented]:
     results = {}
     for result in coming:
@@ -147,35 +165,7 @@ def _collected(
         if result.volumes_ml and not any(result.volumes_ml.values()):
             sought = " or ".join(result.volumes_ml) if len(result.volumes_ml) < 4 else "structure"
             log.warning("%s: no %s was found, so its mask is empty.", result.case, sought)
-        if on_progress:
-            on_progress(len(results), len(cases))
+        on_progress(len(results), len(cases))
     if reused := sum(result.reused for result in results.values()):
         log.info("Kept %d mask(s) that were made from the same input and model.", reused)
     return [results[case.name] for case in cases]
-
-
-def _refuse_replacing_scans(outputs: Sequence[Path], inputs: Sequence[Path]) -> None:
-    """The output is left out of the search for scans, so what it replaces there must be a mask."""
-    folders = [path.resolve() for path in inputs if path.is_dir()]
-    for output in outputs:
-        if output.is_file() and any(map(output.resolve().is_relative_to, folders)):
-            is_mask = structure_values(output) or (
-                io.is_volume_file(output) and io.read(output).targets
-            )
-            if not is_mask:
-                raise OutputError(
-                    f"{output}: is an input and would be overwritten. Write elsewhere."
-                )
-
-
-def _output_paths(cases: Sequence[Case], output: Path, format: str | None) -> list[Path]:
-    """A name with an ending is a file, and any other is a folder."""
-    has_ending = ending(output) or output.suffix[1:].isalpha()
-    if output.is_dir() or not (has_ending or output.exists()):
-        own = ENDING_OF_FORMAT[known_format(format or "nifti")]
-        return [output / f"{case.name}{own}" for case in cases]
-    if len(cases) > 1:
-        raise OutputError(
-            f"{output}: is one file, but there are {len(cases)} cases. Name a folder."
-        )
-    return [output]

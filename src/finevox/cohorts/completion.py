@@ -8,10 +8,11 @@ import numpy as np
 
 from finevox.datasets import Case, find_masks
 from finevox.datasets.sparse import UNLABELLED
-from finevox.errors import InputError
+from finevox.errors import InputError, listed
 from finevox.io import ReadOptions
+from finevox.labels import label_dtype, label_values
 from finevox.targets import name_key
-from finevox.volume import Volume, label_dtype, label_values
+from finevox.volume import Volume
 
 
 def find_drawn(
@@ -22,7 +23,7 @@ def find_drawn(
     if len(cases) == 1 and [case.label for case in found.values()] == [path]:
         found = {cases[0].name: found.popitem()[1]}
     if missing := [case.name for case in cases if case.name not in found]:
-        raise InputError(f"{path}: has no labels for {', '.join(missing[:5])}.")
+        raise InputError(f"{path}: has no labels for {listed(missing)}.")
     for name, case in found.items():
         ignored = case.ignore_label if ignore_label is None else ignore_label
         own = UNLABELLED if ignored is None else ignored

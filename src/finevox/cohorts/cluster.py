@@ -8,11 +8,12 @@ from dataclasses import replace
 
 import torch
 from distributed import Client, KilledWorker, LocalCluster, WorkerPlugin, as_completed, get_worker
-from safetensors.torch import load, save
 
+from finevox.cohorts.jobs import Job, Segmented, failed, run_jobs
 from finevox.errors import InputError
-from finevox.inference.jobs import Job, Segmented, failed, run_jobs
+from finevox.inference.info import Backend
 from finevox.inference.model import Model
+from finevox.inference.model_file import ModelFile
 
 log = logging.getLogger(__name__)
 
@@ -20,25 +21,30 @@ log = logging.getLogger(__name__)
 class _Loader(WorkerPlugin):
     """The scheduler hands it to every worker once, those that join later too."""
 
-    def __init__(self, model: Model, device: str, threads: int | None) -> None:
+    def __init__(self, file: ModelFile, device: str, backend: Backend, threads: int | None) -> None:
         self.name = f"finevox-{uuid.uuid4().hex}"
-        self.info, self.backend = model.info, model.backend
-        self.device, self.threads = device, threads
-        self.weights = save({key: each.cpu().contiguous() for key, each in model.weights.items()})
+        self.file, self.device, self.backend, self.threads = file, device, backend, threads
 
     def setup(self, worker: object) -> None:
         if self.threads:
             torch.set_num_threads(self.threads)
-        self.model = Model.of_weights(self.info, load(self.weights), self.device, self.backend)
+        self.model = Model.of(self.file, self.device, self.backend)
 
 
 def run_on_cluster(
-    jobs: Sequence[Job], model: Model, *, device: str, scheduler: str | None, workers: int | None
+    jobs: Sequence[Job],
+    file: ModelFile,
+    *,
+    device: str,
+    backend: Backend,
+    scheduler: str | None,
+    workers: int | None,
 ) -> Iterator[Segmented]:
     """Results as they come, from the cluster at `scheduler` or from `workers` local processes."""
     with ExitStack() as stack:
         client = stack.enter_context(_connected(scheduler or stack.enter_context(_local(workers))))
-        loader = _Loader(model, device, workers and max(torch.get_num_threads() // workers, 1))
+        threads = workers and max(torch.get_num_threads() // workers, 1)
+        loader = _Loader(file, device, backend, threads)
         client.register_plugin(loader)
         stack.callback(client.unregister_worker_plugin, loader.name)
         client.forward_logging("finevox")
@@ -56,7 +62,7 @@ def run_on_cluster(
 
 def _run(job: Job, loader: str) -> Segmented:
     plugin: _Loader = get_worker().plugins[loader]  # type: ignore[assignment]
-    (result,) = run_jobs([job], plugin.model)
+    (result,) = run_jobs([job], lambda: plugin.model)
     return result
 
 

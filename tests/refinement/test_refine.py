@@ -7,11 +7,11 @@ from scipy import ndimage
 import finevox
 from finevox import InputError, Target, Volume
 from finevox.geometry import Reorientation
-from finevox.inference.fitting import Anatomy, Example, clear_gain, fit_refinement
 from finevox.inference.info import CleanUp
 from finevox.inference.pieces import clean_up
-from finevox.inference.refine import _as_prediction
 from finevox.preprocess.coding import Coding
+from finevox.refinement.fitting import Anatomy, Example, clear_gain, fit_refinement
+from finevox.refinement.foreign import as_prediction
 from samples import blobs, decathlon
 
 FINE = np.diag([0.8, 0.8, 1.2, 1])
@@ -96,7 +96,7 @@ def examples(outputs):
     result = []
     for seed in range(4):
         scan, truth, soft = coarse_answer(seed)
-        prediction, _ = _as_prediction(scan, outputs(truth, soft), "cpu")
+        prediction, _ = as_prediction(scan, outputs(truth, soft), "cpu")
         result.append(Example(prediction, truth.array.astype(np.uint8)))
     return result
 

@@ -13,6 +13,7 @@ from distributed import Client, LocalCluster
 import finevox
 from finevox import CohortError, OutputError
 from finevox.datasets import find_scans
+from finevox.inference.model_file import ModelFile
 from finevox.io import ReadOptions
 from samples import blobs
 
@@ -53,7 +54,16 @@ def test_a_second_run_redoes_only_what_is_missing_or_stale(model, scans, tmp_pat
     assert len(redone(scans, model, out, probabilities=True)) == 3
     weights = model.weights | {"0.network.head.bias": torch.zeros(3)}
     assert (
-        len(redone(scans, finevox.Model.of_weights(model.info, weights, "cpu", "auto"), out)) == 3
+        len(
+            redone(
+                scans,
+                finevox.Model.of(
+                    ModelFile(model.info, {k: v.numpy() for k, v in weights.items()}), "cpu", "auto"
+                ),
+                out,
+            )
+        )
+        == 3
     )
 
 

@@ -9,30 +9,38 @@ import torch
 from torch import Tensor
 
 from finevox import io
-from finevox.crf.lattice import gaussian_matrix
+from finevox.devices import choose_device
 from finevox.errors import InputError
-from finevox.geometry import Array, Grid, bounding_box
-from finevox.io.limits import check_shape, check_unpacked
+from finevox.geometry import Array, Reorientation
+from finevox.inference.prediction import Prediction, Probabilities
+from finevox.io.limits import check_unpacked
+from finevox.labels import label_values
 from finevox.preprocess.coding import Coding
-from finevox.preprocess.resize import transform_axes
+from finevox.preprocess.frame import Frame
+from finevox.refinement.defaults import (
+    grey_rule,
+)
+from finevox.refinement.softening import SoftenedMask
 from finevox.targets import Target
-from finevox.volume import Source, Volume, label_values
+from finevox.volume import Source, Volume
 
 # Half-precision exports and 8-bit scale factors round by less than this.
 _ROUNDING = 0.02
-# A hard mask's border is taken to be this uncertain.
-_SOFTENING_MM = 2.0
 
 
 @dataclass(frozen=True)
 class Foreign:
     """Probabilities (outputs, X, Y, Z) and what they stand for."""
 
-    probabilities: Tensor
+    probabilities: Probabilities
     coding: Coding
     label_names: dict[int, str]
     targets: tuple[Target, ...]
-    is_mask: bool = False
+
+    @property
+    def classes(self) -> Tensor | None:
+        """Those of a hard mask."""
+        return self.probabilities.classes if isinstance(self.probabilities, SoftenedMask) else None
 
 
 def read_output(path: Path, scan: Volume, orientation: str | None) -> Volume:
@@ -41,12 +49,12 @@ def read_output(path: Path, scan: Volume, orientation: str | None) -> Volume:
     return io.read(path, reference=scan, orientation=orientation)
 
 
-def interpret(volume: Volume) -> Foreign:
+def interpret(volume: Volume, device: torch.device) -> Foreign:
     """Tell a hard mask, a foreground probability, classes and nested regions apart."""
     if volume.channels == 1 and _is_integral(volume.array):
-        return _softened(volume.as_mask())
+        return _softened(volume.as_mask(), device)
     planes = np.moveaxis(volume.array.reshape(*volume.grid.shape, -1), 3, 0)
-    values = torch.from_numpy(np.require(planes, np.float32, ["C", "W"]))
+    values = torch.from_numpy(np.require(planes, np.float32, ["C", "W"])).to(device)
     low, high = map(float, values.aminmax())
     if not np.isfinite([low, high]).all():
         volume.require_finite()
@@ -104,31 +112,23 @@ def _regions(values: Tensor, name: str) -> Coding:
     return Coding(tuple(Target(str(first), tuple(range(first, last))) for first in range(1, last)))
 
 
-def _softened(mask: Volume) -> Foreign:
+def _softened(mask: Volume, device: torch.device) -> Foreign:
     values = label_values(mask.array) or [1]
     if len(values) > 200:
         raise InputError(
             f"{mask.name}: has {len(values)} different integers, expected labels, or probabilities "
             "from 0 to 1. If they are percentages or bytes, divide them first."
         )
-    check_shape(f"{mask.name}, with a channel for each label", (*mask.grid.shape, len(values) + 1))
-    # NumPy's zeros take no memory until they are written, and most of each channel never is.
-    result = torch.from_numpy(np.zeros((len(values) + 1, *mask.grid.shape), np.float32))
-    result[0] = 1
-    for channel, value in zip(result[1:], values, strict=True):
-        inside = mask.array == value
-        if box := bounding_box(inside, margin=int(5 * _SOFTENING_MM / min(mask.spacing_mm)) + 1):
-            hard = torch.from_numpy(np.ascontiguousarray(inside[box])).float()
-            soft = transform_axes(_blurs(Grid(hard.shape, mask.affine)), hard)
-            # The mask's own label must stay the likeliest, or thin structures would melt away.
-            channel[box] = torch.lerp(soft, hard, 0.5)
-            result[0][box] -= channel[box]
-    return Foreign(result, _numbered(values), dict(mask.label_names), mask.targets, True)
+    coding = _numbered(values)
+    classes = torch.from_numpy(np.ascontiguousarray(coding.encode(mask.array))).to(device)
+    softened = SoftenedMask(classes, coding.outputs, mask.spacing_mm)
+    return Foreign(softened, coding, dict(mask.label_names), mask.targets)
 
 
-def _blurs(grid: Grid) -> list[Tensor]:
-    positions = [
-        torch.arange(n) * step for n, step in zip(grid.shape, grid.spacing_mm, strict=True)
-    ]
-    matrices = [gaussian_matrix(each, each, _SOFTENING_MM**2) for each in positions]
-    return [matrix / matrix.sum(dim=1, keepdim=True) for matrix in matrices]
+def as_prediction(scan: Volume, output: Volume, device: str) -> tuple[Prediction, Foreign]:
+    ordered = scan.require_finite().in_memory_order()
+    foreign, grid = interpret(output.aligned_to(ordered), choose_device(device)), ordered.grid
+    frame = Frame(grid, grid.box, grid.shape, Reorientation.to_ras(grid.affine))
+    rules = (grey_rule(scan),) * scan.channels
+    parts = foreign.probabilities, foreign.coding, rules, foreign.classes
+    return Prediction(scan, ordered, frame, *parts), foreign

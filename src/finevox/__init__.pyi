@@ -1,0 +1,31 @@
+from .cohorts.jobs import Segmented as Segmented
+from .cohorts.predict import CohortError as CohortError
+from .cohorts.predict import predict as predict
+from .crf import DenseCRF as DenseCRF
+from .datasets import Dataset as Dataset
+from .datasets import open_dataset as open_dataset
+from .errors import FinevoxError as FinevoxError
+from .errors import InputError as InputError
+from .errors import OutputError as OutputError
+from .errors import TrainingError as TrainingError
+from .evaluation import evaluate as evaluate
+from .experiments.comparison import compare as compare
+from .experiments.demo import demo as demo
+from .inference.model import Model as Model
+from .inference.model import load_model as load_model
+from .inference.onnx_export import export as export
+from .inspection import inspect as inspect
+from .io import convert as convert
+from .io import read as read
+from .io import write as write
+from .metrics import Scores as Scores
+from .refinement.refine import refine as refine
+from .refinement.tuning import tune_crf as tune_crf
+from .reports.case import report as report
+from .targets import Target as Target
+from .training.recipe import Recipe as Recipe
+from .training.recipe import load_recipe as load_recipe
+from .training.train import train as train
+from .volume import Volume as Volume
+
+__version__: str
