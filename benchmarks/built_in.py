@@ -72,6 +72,11 @@ def main() -> None:
     outside = list(pairs(data / "abdomen", validation=False))
     show("BTCV", liver, outside, btcv)
     show("BTCV, slices of 9 to 10 mm", liver, [thick(*each, 9) for each in outside], btcv)
+    two = [
+        part(*each, lambda first, last: slice(top := (first + 2 * last) // 3, top + 2))
+        for each in outside
+    ]
+    show("BTCV, two slices", liver, two, btcv)
     show("BTCV, faded", liver, [faded(*each) for each in outside], btcv)
     upper = [part(*each, lambda a, b: slice((a + b) // 2, None)) for each in outside]
     show("BTCV, upper half of the liver", liver, upper, btcv)

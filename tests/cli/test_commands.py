@@ -27,6 +27,17 @@ def test_help_does_not_import_torch():
     )
 
 
+def test_what_needs_no_network_does_not_import_torch(dataset, tmp_path):
+    commands = ["recipe", "inspect liver", f"inspect {dataset}", f"evaluate {dataset} {dataset}"]
+    code = f"""
+import contextlib
+from finevox.cli import main
+for each in {commands}: main(each.split())
+with contextlib.suppress(SystemExit): main(["predict", "{dataset}", "-m", "liver", "-o", "x.pdf"])
+"""
+    assert "torch" not in modules_after(code)
+
+
 def test_nifti_work_needs_no_other_formats_library_or_back_end(dataset, tiny_recipe, tmp_path):
     code = f"""
 import os
@@ -98,10 +109,25 @@ def test_train_predict_evaluate_and_inspect(cli, dataset, tiny_recipe, tmp_path)
     assert "both: values 5 9" in cli("inspect", masks / "case_0.nii.gz")[1]
 
 
+def test_a_cropped_mask_is_named_as_such_and_filled_out(cli, tmp_path):
+    scan, truth = blobs(0)
+    series, seg, mask = (
+        write_series(tmp_path / "ct", scan),
+        tmp_path / "m.seg.dcm",
+        tmp_path / "m.nii",
+    )
+    finevox.write(truth, seg, reference=series)
+    assert "--reference" in cli("convert", seg, mask)[2]
+    with pytest.raises(finevox.InputError, match="convert --reference"):
+        finevox.evaluate(mask, truth)
+    assert cli("convert", mask, tmp_path / "whole.nii", "--reference", series)[0] == 0
+    assert_same_in_the_world(finevox.read(tmp_path / "whole.nii"), truth)
+
+
 def test_convert_and_inspect_a_series(cli, tmp_path):
     scan = blobs(0)[0]
     series = write_series(tmp_path / "ct", scan)
-    assert cli("convert", series, tmp_path / "ct.nrrd")[0] == 0
+    assert cli("convert", series, "-o", tmp_path / "ct.nrrd")[0] == 0
     assert_same_in_the_world(finevox.read(tmp_path / "ct.nrrd"), scan)
     output = cli("inspect", series, "--json")[1]
     facts = json.loads(output)

@@ -177,3 +177,10 @@ def test_local_workers_take_relative_paths(model, dataset, tmp_path, monkeypatch
     assert_same_masks(
         finevox.predict(dataset / "imagesTr", model, "out", workers=1), model, dataset
     )
+
+
+def test_folders_that_repeat_their_files_names_lend_their_own(model, tmp_path):
+    for name in ("p1/arterial", "p1/venous", "p2/arterial", "p2/venous"):
+        finevox.write(blobs(0)[0], tmp_path / "scans" / f"{name}.nii")
+    expected = ["p1_arterial", "p1_venous", "p2_arterial", "p2_venous"]
+    assert redone(tmp_path / "scans", model, tmp_path / "out") == expected

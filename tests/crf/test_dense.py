@@ -6,7 +6,7 @@ from torch.func import functional_call
 import finevox
 from brute_force import brute_force_crf, contested_agreement
 from finevox import DenseCRF
-from finevox.crf import refine_undecided
+from finevox.crf import Contenders, refine_undecided
 
 
 def scene(shape, classes, channels, seed=0):
@@ -100,6 +100,55 @@ def test_updating_only_undecided_voxels_gives_the_same_labels(classes, channels)
     sparse[:, *voxels] = torch.stack([refined[own] for own in range(classes)])
     dense = crf(logits[None], image[None], (1, 1, 2))[0].detach().softmax(dim=0)
     assert contested_agreement(start, dense, sparse)[0] > 0.985
+
+
+def test_the_default_sees_edges_in_a_normalised_image():
+    logits, image = scene((16, 16, 16), 2, 1)
+    image = (image - image.mean()) / image.std()
+    default, half, blind = (
+        DenseCRF(2, k1=4, theta_beta=beta)(logits[None], image[None]) for beta in (None, 0.5, 20)
+    )
+    torch.testing.assert_close(default, half, atol=0.02, rtol=0)
+    assert (default - blind).abs().max() > 0.5
+
+
+def test_monais_tensors_keep_their_place_and_give_their_spacing():
+    from monai.data import MetaTensor, list_data_collate
+
+    spacings = [(1.0, 1.0, 3.0), (2.0, 2.0, 2.0)]
+    pairs = [scene((9, 9, 9), 2, 1, seed) for seed in range(2)]
+    logits, images = (
+        list_data_collate(
+            [
+                MetaTensor(v, torch.tensor([*mm, 1]).diag())
+                for v, mm in zip(part, spacings, strict=True)
+            ]
+        )
+        for part in zip(*pairs, strict=True)
+    )
+    crf = DenseCRF(2)
+    refined = crf(logits, images, images.pixdim)
+    assert refined.affine.equal(logits.affine)
+    for own, (unary, image), mm in zip(refined.as_tensor(), pairs, [spacings[0], 2], strict=True):
+        torch.testing.assert_close(own, crf(unary[None], image[None], mm)[0])
+    refined.sum().backward()
+    assert crf.k1.grad != 0
+
+
+@pytest.mark.parametrize("channels", [1, 2])
+def test_many_classes_on_a_whole_scan_match_all_pairs(channels):
+    logits, image = scene((22, 20, 14), 8, channels)
+    crf, start = DenseCRF(8, theta_alpha_mm=4, k1=3, k2=1), logits.softmax(dim=0)
+    labels, membership = logits.argmax(dim=0).byte(), torch.eye(8)[:, 1:]
+    voxels, refined = refine_undecided(
+        crf, labels, membership, lambda box: start[:, *box], image, (1, 1, 2)
+    )
+    assert isinstance(refined, Contenders)
+    ours = start.clone()
+    ours[:, *voxels] = torch.stack([refined[own] for own in range(8)])
+    assert (
+        contested_agreement(start, brute_force_crf(crf, logits, image, (1, 1, 2)), ours)[0] > 0.98
+    )
 
 
 def test_trains_behind_a_network():

@@ -311,3 +311,58 @@ def test_one_missing_label_is_one_problem(tmp_path):
     facts = finevox.inspect(tmp_path)
     assert [each["message"] for each in facts["problems"]] == ["amos_0002: has no label file."]
     assert list(facts["targets"]) == ["5", "9"]
+
+
+def listed_case(folder, names):
+    finevox.write(SCAN, folder / "ct.nii")
+    finevox.write(MASK, folder / "drawn.nii")
+    (folder / "list.csv").write_text("Image,Ground truth\nct.nii,drawn.nii")
+    (folder / "label_names.csv").write_bytes(names.encode())
+    return folder / "list.csv"
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "value,name\n5,ball\n9,red brick",
+        "\ufeffOurs\r\n\r\nOrgan;Hue;Label\r\nair;;0\r\nball;red;5,0\r\n;;\r\nred  brick;;9",
+        "ID\tLabel\n 9\tred brick\n05\tball\n",
+    ],
+)
+def test_a_table_beside_a_manifest_names_its_labels(tmp_path, text):
+    dataset = finevox.open_dataset(listed_case(tmp_path, text))
+    assert targets(dataset) == ["ball=5", "red brick=9"]
+    assert finevox.evaluate(MASK, tmp_path / "list.csv").targets == ["ball", "red brick"]
+
+
+@pytest.mark.parametrize(
+    ("text", "cause"),
+    [
+        ("5,ball\n9,brick", "no header row"),
+        ("value,name\n5.000,ball", "line 2: expected an integer"),
+        ("value,name\n5,ball\n5,brick", "line 3: label 5 is already 'ball'"),
+    ],
+)
+def test_unclear_label_names_are_refused(tmp_path, text, cause):
+    with pytest.raises(InputError, match=cause):
+        finevox.open_dataset(listed_case(tmp_path, text))
+
+
+@pytest.mark.parametrize(
+    ("scans", "label", "channels"),
+    [
+        (["imaging.nii.gz"], "segmentation.nii.gz", ()),
+        (["ct.nii.gz"], "segmentations/ball.nii.gz", ("ct",)),
+        (["{}_t2.nrrd", "{}_adc.nrrd"], "{}_mask.nrrd", ("adc", "t2")),
+    ],
+)
+def test_a_folder_for_each_case(tmp_path, scans, label, channels):
+    ball = Volume(MASK.array == 5, MASK.affine)
+    for case in ("p2", "p10"):
+        for name, volume in (*((name, SCAN) for name in scans), (label, ball)):
+            finevox.write(volume, tmp_path / case / name.format(case))
+    dataset = finevox.open_dataset(tmp_path)
+    assert ([case.name for case in dataset], dataset.channel_names) == (["p2", "p10"], channels)
+    assert dataset[1].read_image().channels == len(scans)
+    np.testing.assert_array_equal(label_of(dataset[1]), ball)
+    assert not finevox.inspect(tmp_path)["problems"][1:]

@@ -11,7 +11,7 @@ import torch
 import finevox
 from finevox.inference.openvino_graph import compile_network
 from finevox.nets import ARCHITECTURES, Layout
-from samples import blobs
+from samples import TINY, blobs
 
 
 @pytest.mark.parametrize("arch", [name for name, each in ARCHITECTURES.items() if each.portable])
@@ -28,6 +28,18 @@ def test_openvino_gives_torchs_logits(arch, monkeypatch):
     assert expected.std(dim=0).mean() > 0.05
     found = compile_network(network, channels=2)(windows)
     torch.testing.assert_close(found, expected, atol=1e-3, rtol=1e-3)
+
+
+@pytest.mark.parametrize("arch", ["secdc", "gfcn", "cnn"])
+def test_an_exported_ensemble_is_valid_and_takes_larger_windows(arch, dataset, tmp_path):
+    options = {"steps": 3, "recipe": TINY, "cv": 2, "targets": ["both=5,9", "brick"]}
+    model = finevox.train(dataset, tmp_path / "run", arch=arch, **options)
+    finevox.export(model, path := tmp_path / "model.onnx")
+    onnx.checker.check_model(path, full_check=True)
+    window = torch.randn(1, 1, 32, 16, 24)
+    (theirs,) = onnxruntime.InferenceSession(path).run(None, {"image": window.numpy()})
+    ours = sum(member.network(window).sigmoid() for member in model.members) / 2
+    np.testing.assert_allclose(theirs, ours.detach(), atol=1e-4)
 
 
 def test_both_back_ends_give_one_mask(run, model):

@@ -111,6 +111,17 @@ def test_fine_tuned_weights_keep_their_terms(dataset, tmp_path):
     assert model.segment(blobs(0)[0]).label_names == {5: "ball", 9: "brick"}
 
 
+def test_a_liver_is_found_in_two_slices(shared_data):
+    case = finevox.open_dataset(shared_data / "abdomen")[0]
+    scan, liver = case.read_image(), case.read_label().array == 6
+    slab = np.s_[:, :, (widest := liver.sum(axis=(0, 1)).argmax()) : widest + 2]
+    mask = finevox.load_model("liver").segment(finevox.Volume(scan.array[slab], scan.affine))
+    assert (
+        finevox.evaluate(mask, finevox.Volume(liver[slab], scan.affine), targets="liver=1").mean()
+        > 0.85
+    )
+
+
 def test_liver_straight_from_ircads_zips(liver, shared_data, tmp_path):
     patient = shared_data / "native/3Dircadb1.17"
     (result,) = finevox.predict(patient, liver, tmp_path / "liver.nii.gz")

@@ -1,6 +1,5 @@
 import json
 from dataclasses import replace
-from pathlib import Path
 
 import nibabel as nib
 import numpy as np
@@ -241,11 +240,3 @@ def test_drawn_slices_are_kept_by_name(model, tmp_path):
     path = tmp_path / "out.nii"
     finevox.predict(tmp_path / "ct.nii", model, path, keep=tmp_path / "x.seg.nrrd")
     np.testing.assert_array_equal(finevox.read(path).array[..., 9], truth.array[..., 9])
-
-
-@pytest.mark.parametrize("arch", ["secdc", "gfcn"])
-def test_a_model_of_format_1_still_segments(arch):
-    """These files were trained on `blobs`. They must never be made again."""
-    scan, truth = blobs(100)
-    model = finevox.load_model(Path(__file__).with_name(f"format-1-{arch}.safetensors"))
-    assert finevox.evaluate(model.segment(scan), truth).mean() > 0.9

@@ -107,8 +107,8 @@ def test_equalising_flattens_the_histogram():
 
 def test_nested_targets_come_back_as_their_label_values():
     coding = Coding((Target("ET", (4,)), Target("WT", (1, 2, 4)), Target("TC", (1, 4))))
-    labels = np.array([0, 1, 2, 4])
-    probabilities = torch.tensor(coding.membership[coding.encode(labels)].T).float()
+    labels = np.array([[[0, 1, 2, 4]]])
+    probabilities = torch.tensor(coding.membership[coding.encode(labels)]).movedim(-1, 0).float()
     assert coding.decode(coding.decide(probabilities).numpy()).tolist() == labels.tolist()
     assert [coding.class_around(index) for index in range(3)] == [3, 0, 2]
 

@@ -58,6 +58,16 @@ def test_weights_of_zero_change_nothing():
     np.testing.assert_array_equal(refined.array, soft.array.argmax(axis=3))
 
 
+@pytest.mark.parametrize("settings", [{}, {"k1": 5}, {"theta_alpha_mm": 6}])
+@pytest.mark.parametrize("modality", ["CT", "MR"])
+def test_a_small_structure_without_contrast_is_not_worn_away(settings, modality):
+    image = np.random.default_rng(0).normal(40, 10, (40, 40, 40))
+    mask = Volume(np.pad(np.ones((6, 6, 20), np.uint8), ((17, 17), (17, 17), (10, 10))), FINE)
+    scan = Volume(image, FINE, modality=modality)
+    assert dice(finevox.refine(scan, mask, settings=settings), mask) > 0.98
+    assert dice(finevox.refine(scan, mask, settings=settings | {"k2": 0}), mask) < 0.8
+
+
 def test_an_empty_output_stays_empty():
     scan = coarse_answer(0)[0]
     assert not finevox.refine(scan, Volume(np.zeros(scan.grid.shape), FINE)).array.any()

@@ -9,10 +9,12 @@ import torch
 
 import finevox
 from finevox import InputError, OutputError, TrainingError, Volume
+from finevox.inference.info import CleanUp, CRFSettings, Refinement
 from finevox.nets import ARCHITECTURES
 from finevox.preprocess.coding import Coding
 from finevox.training import clock, trainer
 from finevox.training.run_folder import RunFolder
+from finevox.training.validation import Validation
 from samples import TINY, blobs, brats_case, decathlon, weights_of
 
 
@@ -286,3 +288,19 @@ def test_a_model_from_a_gpu_predicts_alike_on_the_cpu(dataset, tmp_path, arch):
     assert finevox.evaluate(model.segment(scan), truth).mean() > 0.9
     on_cpu = finevox.load_model(tmp_path, device="cpu").segment(scan)
     assert finevox.evaluate(on_cpu, model.segment(scan)).mean() > 0.98
+
+
+@pytest.mark.parametrize(
+    "crf", [None, CRFSettings(theta_alpha_mm=8, theta_beta=9, theta_gamma_mm=2, k1=4, k2=3)]
+)
+def test_validation_scores_alike_whether_or_not_its_predictions_fit(
+    dataset, model, monkeypatch, crf
+):
+    cases = [(case, model) for case in finevox.open_dataset(dataset)[:6]]
+    refinement, tables = Refinement(crf=crf, clean_up={"brick": CleanUp(min_ml=2)}), set()
+    for room in (0, 1 << 30):
+        monkeypatch.setattr("finevox.training.validation._KEPT_BYTES", room)
+        validation = Validation(cases, tta=False, on_progress=lambda progress: None)
+        tables |= {validation.scores(each, "").to_csv() for each in (Refinement(), refinement)}
+        assert len(validation.kept) == (6 if room else 3)
+    assert len(tables) == 2

@@ -37,7 +37,7 @@ def refine(
         theta_beta: Its width in grey levels from 0 to 255.
         theta_gamma_mm: The spatial kernel's width.
         k1: The bilateral kernel's weight.
-        k2: The spatial kernel's weight.
+        k2: The spatial kernel's weight. A negative one keeps small structures from wearing.
     """
     given = {
         "theta_alpha_mm": theta_alpha_mm,

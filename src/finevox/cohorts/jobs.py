@@ -13,7 +13,7 @@ from finevox import io
 from finevox.cohorts import receipts
 from finevox.cohorts.completion import completed
 from finevox.datasets import Case
-from finevox.errors import InputError, OutputError, exhausted_memory
+from finevox.errors import InputError, OutputError
 from finevox.geometry import Array
 from finevox.io.writing import check_writable, write_channels
 from finevox.parallel import map_ahead
@@ -115,15 +115,13 @@ def failed(job: Job, cause: str) -> Segmented:
 def _attempt(job: Job, stage: Callable[[], T]) -> T | Segmented:
     """A fault of one case ends that case. One of the output folder would strike all, and raises."""
     try:
-        return stage()
+        with job.case.memory_named():
+            return stage()
     except OutputError:
         raise
     except InputError as error:
         return failed(job, str(error))
     except Exception as error:
-        if where := exhausted_memory(error):
-            advice = " Use --device cpu." if where == "GPU" else ""
-            return failed(job, f"{job.case.name}: the {where} ran out of memory.{advice}")
         log.debug("%s failed", job.case.name, exc_info=True)
         return failed(job, f"{job.case.name}: unexpected {type(error).__name__}: {error}")
 

@@ -142,7 +142,7 @@ class DenseCRF(nn.Module):
             return Codebook(image, positions, values.to(like), beta, self.codewords)
 
         # A weight of 0 matters only to its own gradient.
-        learns, kernels = torch.is_grad_enabled(), []
+        learns, kernels = torch.is_grad_enabled(), list[tuple[Tensor, Kernel]]()
         if learns or self.k1:
             kernels.append((self.k1, kernel(self.theta_alpha_mm, intensity())))
         if learns or self.k2:

@@ -1,13 +1,14 @@
 """What every layout gives: a list of cases, and what their channels and labels mean."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 import numpy as np
 
 from finevox.datasets.sparse import mark_unlabelled_slices
-from finevox.errors import InputError, listed
+from finevox.errors import InputError, exhausted_memory, listed
 from finevox.io import Reader, ReadOptions
 from finevox.io.channels import stack_channels
 from finevox.io.tree import Node
@@ -46,6 +47,17 @@ class Case:
     @property
     def paths(self) -> tuple[Path, ...]:
         return (*self.images, self.label) if self.label else self.images
+
+    @contextmanager
+    def memory_named(self) -> Iterator[None]:
+        """Blames this case if memory runs out."""
+        try:
+            yield
+        except (MemoryError, RuntimeError) as error:
+            if not (where := exhausted_memory(error)):
+                raise
+            advice = " Use --device cpu." if where == "GPU" else ""
+            raise InputError(f"{self.name}: the {where} ran out of memory.{advice}") from error
 
     def read_image(self) -> Volume:
         """All channels, on the grid of the first."""

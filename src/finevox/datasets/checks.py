@@ -33,19 +33,16 @@ def survey(
     """Check each case, and hand each readable scan and mask to `visit`, on a worker thread."""
 
     def examine(case: Case) -> CaseFacts | list[str]:
+        scan = None
         try:
-            scan = case.read_image()
-        except MemoryError:
-            return ["there is not enough memory to read it."]
+            with case.memory_named():
+                scan = case.read_image()
+                mask = case.read_label(scan)
+                if visit:
+                    visit(case, scan, mask)
+                return facts_of(case, scan, mask)
         except InputError as error:
-            return [str(error), *_label_fault(case)]
-        try:
-            mask = case.read_label(scan)
-        except InputError as error:
-            return [str(error)]
-        if visit:
-            visit(case, scan, mask)
-        return facts_of(case, scan, mask)
+            return [str(error), *(() if scan else _label_fault(case))]
 
     facts, problems = {}, []
     for done, result in enumerate(map_ahead(examine, dataset.cases)):

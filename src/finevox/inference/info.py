@@ -9,15 +9,25 @@ from finevox.preprocess.plan import CRFWidths, Plan
 from finevox.records import Record
 from finevox.targets import Target
 
-FORMAT_VERSION = 1
+# Version 1 differs only in that its k2 is never negative.
+FORMAT_VERSION = 2
 Backend = Literal["auto", "torch"]
 
 
 class CRFSettings(CRFWidths):
-    """A CRF on the scan's own grid, with the weights of its bilateral and spatial kernels."""
+    """A CRF on the scan's own grid, with the weights of its bilateral and spatial kernels.
+
+    A negative `k2` on a kernel as wide as the bilateral one cancels what mere nearness says. That
+    leaves the votes of like intensities, and a small structure is not outvoted by its surroundings.
+    """
 
     k1: NonNegativeFloat
-    k2: NonNegativeFloat
+    k2: float
+
+    @classmethod
+    def by_contrast(cls, theta_alpha_mm: float, theta_beta: float, k1: float) -> "CRFSettings":
+        widths = {"theta_alpha_mm": theta_alpha_mm, "theta_gamma_mm": theta_alpha_mm}
+        return cls(**widths, theta_beta=theta_beta, k1=k1, k2=round(-0.9 * k1, 3))
 
     def __str__(self) -> str:
         return (

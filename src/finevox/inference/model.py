@@ -1,6 +1,5 @@
 """`Model`: from a scan to its mask."""
 
-import logging
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property, partial
@@ -29,8 +28,6 @@ from finevox.nets import ARCHITECTURES
 from finevox.preprocess.coding import Coding
 from finevox.preprocess.frame import Frame
 from finevox.volume import Volume
-
-log = logging.getLogger(__name__)
 
 # Of the memory that a plan may count on. Probabilities are copied a few times on their way.
 _PROBABILITIES_SHARE = 1 / 8
@@ -110,10 +107,6 @@ class Model:
         scan = screened(given, self.info).in_memory_order()
         frame = Frame.of(scan, plan)
         image, answer = frame.image(scan, plan), partial(self._answer, tta=tta)
-        if any(8 * length < size for length, size in zip(image.shape[1:], plan.patch, strict=True)):
-            log.warning(
-                "%s: is far thinner than the model's view, which may miss things.", scan.name
-            )
         limit = int(_PROBABILITIES_SHARE * memory_bytes(self.device)) // (4 * self.coding.outputs)
         coarse: Probabilities
         if image[0].numel() <= limit:

@@ -50,10 +50,11 @@ class ModelFile:
         return file
 
     def write(self, path: Path) -> None:
-        write_tensors(path, self.weights, self.info)
+        info = self.info.model_copy(update={"format_version": FORMAT_VERSION})
+        write_tensors(path, self.weights, info)
 
     @property
     def digest(self) -> str:
         """Equal for models that give the same masks."""
-        described = self.info.model_dump_json(exclude={"card", "provenance"})
+        described = self.info.model_dump_json(exclude={"card", "format_version", "provenance"})
         return hashlib.sha256((described + tensors_digest(self.weights)).encode()).hexdigest()

@@ -124,7 +124,7 @@ class Prediction:
 
     def _refined(self, settings: CRFSettings | None) -> tuple[Tensor, Tensor | Contenders] | None:
         """The voxels that a CRF has updated, and their probabilities."""
-        if not settings or not settings.k1 + settings.k2:
+        if not settings or not (settings.k1 or settings.k2):
             return None
         device = self.coarse.device
         crf = DenseCRF(self.coding.outputs, nested=self.coding.nested, **settings.model_dump())

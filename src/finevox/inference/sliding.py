@@ -1,9 +1,11 @@
 """Running a network over a volume of any size, window by window."""
 
 from collections.abc import Callable, Iterator, Sequence
+from itertools import chain
 
 import torch
 from torch import Tensor
+from torch.nn import functional
 
 from finevox.geometry import Box
 from finevox.inference.windows import MAX_GROWN_VOXELS, Windows
@@ -45,11 +47,17 @@ def _answers(
 
 def _padded(image: Tensor, size: Sequence[int]) -> tuple[Tensor, Box]:
     """`image` centred in at least one window of its darkest values, as in training."""
-    shape = [max(pair) for pair in zip(image.shape[1:], size, strict=True)]
-    inside = tuple(
-        slice((full - length) // 2, (full + length) // 2)
-        for full, length in zip(shape, image.shape[1:], strict=True)
-    )
+    lengths = image.shape[1:]
+    # A network finds nothing in a sliver, so its outer slices are repeated.
+    thickened = [max(length, most // 8) for length, most in zip(lengths, size, strict=True)]
+    shape = [max(pair) for pair in zip(lengths, size, strict=True)]
     padded = image.amin(dim=(1, 2, 3), keepdim=True).expand(-1, *shape).clone()
-    padded[:, *inside] = image
+    filled, inside = _centred(thickened, shape), _centred(lengths, shape)
+    margins = [(a.start - b.start, b.stop - a.stop) for a, b in zip(inside, filled, strict=True)]
+    padded[:, *filled] = functional.pad(image, [*chain(*margins[::-1])], "replicate")
     return padded, inside
+
+
+def _centred(lengths: Sequence[int], shape: Sequence[int]) -> Box:
+    pairs = zip(lengths, shape, strict=True)
+    return tuple(slice((full - length) // 2, (full + length) // 2) for length, full in pairs)

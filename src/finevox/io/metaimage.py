@@ -1,6 +1,5 @@
 """MetaImage: `.mha`, and `.mhd` beside its data file."""
 
-from io import BytesIO
 from pathlib import Path
 from typing import IO
 
@@ -85,6 +84,21 @@ def write(volume: Volume, path: Path) -> None:
     path.write_bytes(text.encode() + voxels)
 
 
+class _Inflating:
+    """A zlib or gzip stream, as MetaIO takes either. Neither library has a reader for zlib."""
+
+    def __init__(self, file: IO[bytes]) -> None:
+        self.file, self.inflater = file, isal_zlib.decompressobj(47)
+
+    def readinto(self, buffer: memoryview) -> int:
+        while True:
+            packed = self.inflater.unconsumed_tail or self.file.read(len(buffer) // 4 + 1024)
+            voxels = self.inflater.decompress(packed, len(buffer))
+            if voxels or not packed or self.inflater.eof:
+                buffer[: len(voxels)] = voxels
+                return len(voxels)
+
+
 def _read_header(file: IO[bytes]) -> dict[str, str]:
     header: dict[str, str] = {}
     while "elementdatafile" not in header and (line := file.readline(1 << 16)):
@@ -103,8 +117,7 @@ def _read_array(file: IO[bytes], header: dict[str, str], shape: tuple[int, ...])
     if skipped := int(header.get("headersize", 0)):
         file.seek(*((-size, 2) if skipped < 0 else (skipped, 0)))
     if "compresseddata" in flags:
-        # A window of 47 accepts both zlib and gzip, as MetaIO does.
-        file = BytesIO(isal_zlib.decompressobj(47).decompress(file.read(), size))
+        return read_voxels(_Inflating(file), shape, dtype)
     return read_voxels(file, shape, dtype)
 
 

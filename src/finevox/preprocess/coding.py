@@ -78,7 +78,7 @@ class Coding:
         return np.array(values, label_dtype(min(values), max(values)))
 
     def encode(self, labels: Array, ignore_label: int | None = None) -> Array:
-        """The class of each label value."""
+        """The class of each voxel of a label map."""
         classes = np.zeros_like(labels, np.uint8)
         ignored = {} if ignore_label is None else {ignore_label: IGNORED}
         box = () if 0 in ignored else bounding_box(labels) or (slice(0),)

@@ -1,13 +1,15 @@
 """The CRF that a scan gets when nobody has tuned one."""
 
+from collections.abc import Mapping
+
 from finevox.inference.info import CRFSettings
 from finevox.inference.prediction import Prediction
 from finevox.labels import label_counts
 from finevox.modality import is_ct
 from finevox.preprocess.plan import Normalisation
+from finevox.records import validated
 from finevox.volume import Volume
 
-GENTLE = CRFSettings(theta_alpha_mm=10, theta_beta=5, theta_gamma_mm=3, k1=1, k2=0)
 # Strong messages suit large organs in CT, and would outvote a small structure.
 STRONG = CRFSettings(theta_alpha_mm=10, theta_beta=10, theta_gamma_mm=3, k1=4, k2=1)
 _LARGE_ML = 400
@@ -15,14 +17,20 @@ _LARGE_ML = 400
 _SOFT_TISSUE = Normalisation(method="fixed", window=(-150, 350))
 
 
-def default_settings(prediction: Prediction) -> CRFSettings:
-    scan, is_mask = prediction.scan, prediction.decided is not None
+def default_settings(prediction: Prediction, given: Mapping[str, float]) -> CRFSettings:
+    """The `given` settings, and for the others what suits them and the scan."""
+    scan = prediction.scan
+    if is_ct(scan):
+        voxels = [count for own, count in label_counts(prediction.classes()).items() if own]
+        if min(voxels, default=0) * scan.grid.voxel_mm3 > 1000 * _LARGE_ML:
+            return validated(CRFSettings, STRONG.model_dump() | dict(given))
     # Even at its border a mask has a lead of over one logit, which a message must first undo.
-    gentle = GENTLE.model_copy(update={"k1": GENTLE.k1 + 1.5 * is_mask})
-    if not is_ct(scan):
-        return gentle
-    voxels = [count for own, count in label_counts(prediction.classes()).items() if own]
-    return STRONG if min(voxels, default=0) * scan.grid.voxel_mm3 > 1000 * _LARGE_ML else gentle
+    usual = STRONG.model_dump() | {"theta_beta": 5, "k1": 2 if prediction.decided is None else 3}
+    chosen = validated(CRFSettings, usual | dict(given))
+    if given.get("k2", -1) >= 0:
+        return chosen
+    gentle = CRFSettings.by_contrast(chosen.theta_alpha_mm, chosen.theta_beta, chosen.k1)
+    return validated(CRFSettings, gentle.model_dump() | dict(given))
 
 
 def grey_rule(scan: Volume) -> Normalisation:

@@ -21,13 +21,7 @@ _STANDARD_ERRORS = 2.0
 # Pieces under this share of a structure are slips of the labelling.
 _SPECK = 0.02
 # Theta beta, k1, k2 and a factor on the spatial widths, likeliest first.
-_CANDIDATES = (
-    (10, 2.0, 0.5, 1.0),
-    (5, 1.0, 0.0, 1.0),
-    (10, 4.0, 1.0, 1.0),
-    (20, 2.0, 1.0, 0.7),
-    (10, 3.0, 2.0, 1.5),
-)
+_SMOOTHING = ((10, 2.0, 0.5, 1.0), (10, 4.0, 1.0, 1.0), (20, 2.0, 1.0, 0.7), (10, 3.0, 2.0, 1.5))
 # Theta alpha and theta gamma, in voxels of the network. Narrower kernels are much slower.
 _ALPHA_VOXELS, _GAMMA_VOXELS, _MIN_ALPHA_MM = 3.0, 0.8, 8.0
 _CASES_BEFORE_GIVING_UP = 4
@@ -117,7 +111,7 @@ def fit_crf(
     best, best_gain, best_masks = None, 0.0, [example.prediction.classes() for example in examples]
     before = [example.dice(mask) for example, mask in zip(examples, best_masks, strict=True)]
     per_case = 0.0
-    candidates = [*([first] if first else []), *_candidates(blur_mm)]
+    candidates = list(dict.fromkeys(filter(None, (first, *_candidates(blur_mm)))))
     for number, settings in enumerate(candidates):
         started, masks, gains = time.monotonic(), list[Array](), list[float]()
         for example, base in zip(examples, before, strict=True):
@@ -147,16 +141,18 @@ def clear_gain(gains: Array) -> float:
 
 
 def _candidates(blur_mm: float) -> list[CRFSettings]:
-    return [
+    alpha_mm = round(max(_ALPHA_VOXELS * blur_mm, _MIN_ALPHA_MM), 2)
+    smoothing = (
         CRFSettings(
-            theta_alpha_mm=round(factor * max(_ALPHA_VOXELS * blur_mm, _MIN_ALPHA_MM), 2),
+            theta_alpha_mm=round(factor * alpha_mm, 2),
             theta_beta=beta,
             theta_gamma_mm=round(factor * _GAMMA_VOXELS * blur_mm, 2),
             k1=k1,
             k2=k2,
         )
-        for beta, k1, k2, factor in _CANDIDATES
-    ]
+        for beta, k1, k2, factor in _SMOOTHING
+    )
+    return [CRFSettings.by_contrast(alpha_mm, 5, 2), *smoothing]
 
 
 def _clean_up_gains(example: Example, mask: Array, index: int, rules: Sequence[CleanUp]) -> Array:

@@ -6,10 +6,8 @@ from dataclasses import replace
 
 from finevox import io
 from finevox.files import PathLike, as_path, refuse_overwriting
-from finevox.inference.info import CRFSettings
 from finevox.io.writing import check_writable, output_format
 from finevox.progress import shown
-from finevox.records import validated
 from finevox.refinement.defaults import default_settings
 from finevox.refinement.foreign import as_prediction, read_output
 from finevox.refinement.tuning import tune_crf
@@ -51,12 +49,11 @@ def refine(
         refuse_overwriting([path], probabilities.paths)
         check_writable(scan, path, format, reference)
     prediction, foreign = as_prediction(scan, probabilities, device)
-    chosen = tune_crf(*tune, device=device) if tune else default_settings(prediction).model_dump()
-    if tune:
-        words = " ".join(f"--{name.replace('_', '-')} {value:g}" for name, value in chosen.items())
+    if tuned := tune_crf(*tune, device=device) if tune else {}:
+        words = " ".join(f"--{name.replace('_', '-')}={value:g}" for name, value in tuned.items())
         log.info("To use these settings without tuning again, give %s", words)
     with shown("Refining"):
-        classes = prediction.classes(validated(CRFSettings, chosen | dict(settings or {})))
+        classes = prediction.classes(default_settings(prediction, tuned | dict(settings or {})))
     mask = prediction.as_given(foreign.coding.decode(classes))
     mask = replace(mask, label_names=foreign.label_names, targets=foreign.targets)
     if path:

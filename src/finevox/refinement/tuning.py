@@ -22,7 +22,7 @@ from finevox.volume import Volume
 
 log = logging.getLogger(__name__)
 
-_BLUR_MM = 3.0
+_BLUR_MM = 10 / 3
 _MAX_TUNING_BYTES = 4 << 30
 
 
@@ -50,7 +50,7 @@ def tune_crf(
         )
     with shown("Tuning", unless=on_progress) as display:
         examples = list(_examples(pairs, device))
-        default = default_settings(examples[0].prediction)
+        default = default_settings(examples[0].prediction, {})
         best, masks = fit_crf(
             examples, blur_mm=_BLUR_MM, first=default, on_progress=on_progress or display.count
         )

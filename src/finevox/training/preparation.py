@@ -117,13 +117,14 @@ def fill_cache(
     pieces_ml: list[list[Array]] = [[] for _ in info.targets]
 
     def prepared(case: Case) -> tuple[Tensor, Array, list[Array]]:
-        scan = with_channels(case.read_image(), info.channel_names).in_memory_order()
-        classes = coding.encode(case.read_label(scan).array, case.ignore_label)
-        frame = Frame.of(scan, info.plan)
-        # Partly labelled structures only seem to be in pieces.
-        sizes = [] if (classes == IGNORED).any() else piece_sizes(classes, coding)
-        ml = [each * scan.grid.voxel_mm3 / 1000 for each in sizes]
-        return frame.image(scan, info.plan), frame.classes(classes), ml
+        with case.memory_named():
+            scan = with_channels(case.read_image(), info.channel_names).in_memory_order()
+            classes = coding.encode(case.read_label(scan).array, case.ignore_label)
+            frame = Frame.of(scan, info.plan)
+            # Partly labelled structures only seem to be in pieces.
+            sizes = [] if (classes == IGNORED).any() else piece_sizes(classes, coding)
+            ml = [each * scan.grid.voxel_mm3 / 1000 for each in sizes]
+            return frame.image(scan, info.plan), frame.classes(classes), ml
 
     def all_prepared() -> Iterator[tuple[Tensor, Array]]:
         for done, (image, classes, ml) in enumerate(map_ahead(prepared, cases), start=1):
