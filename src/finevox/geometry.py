@@ -108,12 +108,14 @@ class Reorientation:
 
 
 def bounding_box(mask: Array, margin: int = 0) -> Box | None:
-    """The smallest box around the non-zero voxels of a 3D array, or None if there are none."""
-    box = [slice(None)] * 3
+    """The smallest box around the non-zero values of an array, or None if there are none."""
+    box = [slice(None)] * mask.ndim
     # The outermost axis in memory goes first: that pass is the fastest, and shrinks the others.
     for axis in np.argsort(np.abs(mask.strides))[::-1]:
-        others = tuple(other for other in range(3) if other != axis)
-        filled = np.flatnonzero(mask[tuple(box)].any(axis=others))
+        others = tuple(other for other in range(mask.ndim) if other != axis)
+        # For integers, `any` is several times slower than `max`.
+        found = np.max if mask.dtype.kind == "u" else np.any
+        filled = np.flatnonzero(found(mask[tuple(box)], axis=others))
         if filled.size == 0:
             return None
         start, stop = int(filled[0]) - margin, int(filled[-1]) + 1 + margin

@@ -94,6 +94,20 @@ def test_a_flipped_bit_in_gzip_is_noticed(tmp_path):
         finevox.read(tmp_path / "x.nii.gz")
 
 
+@pytest.mark.parametrize("method", [zipfile.ZIP_DEFLATED, zipfile.ZIP_STORED, zipfile.ZIP_BZIP2])
+def test_a_zip_is_read_and_a_flipped_bit_in_it_is_noticed(tmp_path, method):
+    scan, path = blobs(0)[0], tmp_path / "cd.zip"
+    finevox.write(scan, tmp_path / "ct.nii")
+    with zipfile.ZipFile(path, "w", method) as archive:
+        archive.write(tmp_path / "ct.nii", "ct.nii")
+    np.testing.assert_array_equal(finevox.read(path / "ct.nii"), scan)
+    content = bytearray(path.read_bytes())
+    content[len(content) // 2] ^= 1
+    path.write_bytes(content)
+    with pytest.raises(InputError, match=r"damaged|cannot be read"):
+        finevox.read(path / "ct.nii")
+
+
 def test_a_huge_claim_is_refused_from_the_header_alone(tmp_path):
     header = nib.Nifti1Header()
     header.set_data_shape((30000, 30000, 30000))

@@ -4,16 +4,27 @@ import zipfile
 import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager
+from copy import copy
 from dataclasses import dataclass
 from io import BytesIO
 from pathlib import Path
 from typing import IO
 
+from isal import isal_zlib
+
 from finevox.errors import InputError
 from finevox.io.limits import check_unpacked
 from finevox.io.names import is_hidden, natural_key
+from finevox.io.voxels import InflateError
 
-_ZIP_FAULTS = (zipfile.BadZipFile, zlib.error, EOFError, NotImplementedError, RuntimeError)
+_ZIP_FAULTS: tuple[type[Exception], ...] = (
+    zipfile.BadZipFile,
+    zlib.error,
+    InflateError,
+    EOFError,
+    NotImplementedError,
+    RuntimeError,
+)
 
 
 @dataclass(frozen=True)
@@ -86,7 +97,7 @@ class Node:
             else:
                 # Readers seek, and seeking in a deflated stream starts it again.
                 self.check_unpacked_size([self])
-                yield BytesIO(self.place.read_bytes())
+                yield BytesIO(_unpacked(self.place))
 
     def _entered(self) -> Path | zipfile.Path:
         if not self.is_zip:
@@ -107,6 +118,22 @@ class Node:
             ) from error
         except OSError as error:
             raise InputError(f"{self.path}: cannot be read ({error.strerror or error}).") from error
+
+
+def _unpacked(member: zipfile.Path) -> bytes:
+    """`isal` inflates twice as fast, so zipfile is asked only for the stored bytes."""
+    info = member.root.getinfo(member.at)
+    if info.compress_type != zipfile.ZIP_DEFLATED:
+        return member.read_bytes()
+    stored = copy(info)
+    stored.compress_type, stored.file_size = zipfile.ZIP_STORED, info.compress_size
+    del stored.CRC
+    with member.root.open(stored) as stream:
+        inflater = isal_zlib.decompressobj(-zlib.MAX_WBITS)
+        content = inflater.decompress(stream.read(), info.file_size + 1)
+    if (len(content), isal_zlib.crc32(content)) != (info.file_size, info.CRC):
+        raise zipfile.BadZipFile("its checksum does not match")
+    return content
 
 
 def locate(path: Path) -> Node:

@@ -1,5 +1,6 @@
 """Key slices as one picture: axial, coronal and sagittal, with the patient's right on the left."""
 
+from collections.abc import Iterator
 from io import BytesIO
 from math import ceil, prod
 from typing import Literal
@@ -7,7 +8,7 @@ from typing import Literal
 import numpy as np
 from PIL import Image, ImageDraw, ImageFont
 
-from finevox.geometry import Array, Box
+from finevox.geometry import Array, Box, bounding_box
 from finevox.labels import holds
 from finevox.reports.scene import Scene
 from finevox.volume import Colour, Volume
@@ -114,20 +115,25 @@ def _panel(
         low, high = scene.windows[0]
         grey = (np.nan_to_num(flat(scene.scan.channel_arrays[0])) - np.float32(low)) / (high - low)
         colours += 255 * grown(grey.clip(0, 1), Image.Resampling.BICUBIC)[..., None]
-    plain, outlines = colours.copy(), list[tuple[Array, Colour]]()
+    plain, outlines = colours.copy(), list[tuple[Box, Array, Colour]]()
+
+    def region(labels: Volume, values: frozenset[int]) -> Iterator[tuple[Box, Array]]:
+        """Where these labels lie in the panel, if anywhere."""
+        own = holds(flat(labels.array), values)
+        if own.any() and (box := bounding_box(inside := grown(own) > 0.5)):
+            yield box, inside[box]
+
     filled = scene.truth if side == "truth" else scene.mask
     for _, structure in scene.outermost_first:
         if side == "both" and scene.truth:
-            outlines.insert(
-                0, (grown(holds(flat(scene.truth.array), structure.truth)) > 0.5, _WHITE)
-            )
+            outlines[:0] = [(*found, _WHITE) for found in region(scene.truth, structure.truth)]
         values = structure.truth if side == "truth" else structure.predicted
-        if filled and (own := holds(flat(filled.array), values)).any():
-            inside = grown(own) > 0.5
-            colours[inside] = (1 - _FILL) * plain[inside] + _FILL * np.array(structure.colour)
-            outlines.append((inside, structure.colour))
-    for inside, colour in outlines:
-        colours[_outline(inside, line)] = colour
+        for box, inside in region(filled, values) if filled else ():
+            tinted = (1 - _FILL) * plain[box] + _FILL * np.array(structure.colour, np.float32)
+            np.copyto(colours[box], tinted, where=inside[..., None])
+            outlines.append((box, inside, structure.colour))
+    for box, inside, colour in outlines:
+        colours[box][_outline(inside, line)] = colour
     return Image.fromarray(colours.clip(0, 255).astype(np.uint8))
 
 

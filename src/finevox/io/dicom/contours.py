@@ -4,7 +4,7 @@ from collections.abc import Iterable
 
 import numpy as np
 
-from finevox.geometry import Array
+from finevox.geometry import Array, bounding_box
 
 
 def fill(polygons: Iterable[Array], shape: tuple[int, ...]) -> Array:
@@ -23,20 +23,21 @@ def fill(polygons: Iterable[Array], shape: tuple[int, ...]) -> Array:
         np.bitwise_xor.at(
             crossings, (row, np.ceil(column.round(6)).clip(0, columns).astype(int)), 1
         )
-    return np.bitwise_xor.accumulate(crossings, axis=1)[:, :-1].view(bool)
+    if box := bounding_box(crossings):
+        crossings[box] = np.bitwise_xor.accumulate(crossings[box], axis=1)
+    return crossings[:, :-1].view(bool)
 
 
 def trace(inside: Array) -> list[Array]:
     """Polygons that run halfway between inside and outside pixels; `fill` undoes them exactly."""
     from contourpy import contour_generator
 
-    rows, columns = (np.flatnonzero(inside.any(axis=axis)) for axis in (1, 0))
-    if not len(rows):
+    if not (box := bounding_box(inside)):
         return []
-    framed = np.pad(inside[rows[0] : rows[-1] + 1, columns[0] : columns[-1] + 1], 1)
+    framed = np.pad(inside[box], 1)
     polygons = []
     for line in contour_generator(z=framed.astype(float)).lines(0.5):
-        points = np.asarray(line)[:-1] + np.array([columns[0] - 1, rows[0] - 1])
+        points = np.asarray(line)[:-1] + np.array([box[1].start - 1, box[0].start - 1])
         before, after = points - np.roll(points, 1, axis=0), np.roll(points, -1, axis=0) - points
         polygons.append(points[(before != after).any(axis=1)])
     return polygons

@@ -8,7 +8,7 @@ import numpy as np
 from pydicom import Dataset, uid
 
 from finevox.errors import InputError
-from finevox.geometry import Array, Box, Grid
+from finevox.geometry import Array, Box, Grid, bounding_box
 from finevox.io.dicom import derived
 from finevox.io.dicom.frames import Frame, frames_of
 from finevox.io.dicom.instances import Instance, faults_named
@@ -97,8 +97,9 @@ def write(mask: Volume, path: Path, reference: Volume) -> None:
         pixels = np.stack([holds(slices, target.values) for target, _ in structures], axis=3)
     else:
         pixels = np.zeros(slices.shape, np.uint8 if len(structures) < 256 else np.uint16)
+        box = bounding_box(slices) or ()
         for number, (target, _) in enumerate(structures, start=1):
-            np.copyto(pixels, number, where=holds(slices, target.values), casting="unsafe")
+            pixels[box][holds(slices[box], target.values)] = number
     tissue = Code("85756007", "SCT", "Tissue")
     algorithm = hd.AlgorithmIdentificationSequence(
         derived.MAKER, Code("123110", "DCM", "Artificial Intelligence"), derived.software_version()

@@ -10,6 +10,7 @@ import numpy as np
 
 from finevox.geometry import Array
 from finevox.io.dicom.catalogue import Series
+from finevox.io.dicom.codecs import plugin_for
 from finevox.io.dicom.frames import Frame
 from finevox.io.dicom.instances import Instance, faults_named
 from finevox.io.dicom.stack import Stack, depths_mm
@@ -17,6 +18,8 @@ from finevox.parallel import cores
 from finevox.volume import Source, Volume
 
 log = logging.getLogger(__name__)
+
+_THREADED_BYTES = 1 << 18
 
 
 def read_series(series: Series, path: Path, *, is_mask: bool = False) -> Volume:
@@ -72,6 +75,9 @@ def _fill(result: Array, frames: Sequence[Frame]) -> bool:
                 np.add(stored, shift, out=result[place], dtype=dtype, casting="unsafe")
         return True
 
+    # Threads would only wait for each other between small slices that need no decoding.
+    if result[0].nbytes < _THREADED_BYTES and not plugin_for(frames[0].instance.syntax):
+        return all(map(fill, places))
     with ThreadPoolExecutor(cores()) as pool:
         shares = [list(places)[start :: cores()] for start in range(cores())]
         return all(pool.map(lambda share: all(map(fill, share)), shares))
