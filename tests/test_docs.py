@@ -15,7 +15,7 @@ from finevox.cli import app
 from samples import blobs, brats_case, decathlon
 
 ROOT = Path(__file__).parents[1]
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted((ROOT / "docs").glob("*.md"))]
 NAMES = {1: "liver", 2: "tumour"}
 
 
@@ -37,6 +37,12 @@ def stand_ins(tmp_path_factory):
         ):
             for folder in folders.split():
                 finevox.write(volume, root / folder / f"{name}.nii.gz")
+    for name, numbers in (("cases", "012"), ("new_cases", "3")):
+        rows = (
+            f"Task03_Liver/imagesTr/case_{n}.nii.gz,Task03_Liver/labelsTr/case_{n}.nii.gz"
+            for n in numbers
+        )
+        (root / f"{name}.csv").write_text("\n".join(["image,label", *rows]))
     finevox.write(mask, root / "truth.nii.gz")
     series = write_series(root / "ct_dicom", scan)
     named = replace(mask, label_names=NAMES)
@@ -44,6 +50,8 @@ def stand_ins(tmp_path_factory):
     for path in brats_case(root / "BraTS_case", 0, new_naming=True).iterdir():
         channel = finevox.read(path)
         finevox.write(finevox.Volume(np.pad(channel.array, 6), channel.affine), path)
+    for seed in (1, 2):
+        brats_case(root / "BraTS" / f"BraTS-GLI-{seed}", seed, new_naming=True)
     return root
 
 

@@ -2,6 +2,7 @@
 
 import csv
 import io
+import re
 from collections.abc import Callable, Sequence
 from pathlib import Path
 
@@ -10,6 +11,8 @@ from finevox.files import read_text
 
 MAX_BYTES = 20 << 20
 _TITLE_ROWS = 30
+# But not a number such as #12, or a formula's error such as #N/A or #REF!.
+_COMMENT = re.compile(r"#(?!\d+$|N/A$|[A-Z/0]+[!?]$)")
 
 # A line's number, and its cells.
 Row = tuple[int, list[str]]
@@ -34,7 +37,7 @@ def read_table(path: Path, header_score: Callable[[list[str]], int]) -> tuple[li
         for index, (_, cells) in enumerate(rows[:_TITLE_ROWS]):
             if (score := header_score(cells)) > best:
                 best, header, body = score, cells, rows[index + 1 :]
-    filled = [(n, c) for n, c in body if any(c) and c != header and not c[0].startswith("#")]
+    filled = [(n, c) for n, c in body if any(c) and c != header and not _COMMENT.match(c[0])]
     for line, cells in filled:
         if any(cells[len(header) :]):
             raise InputError(f"{path}, line {line}: has more cells than the header has columns.")

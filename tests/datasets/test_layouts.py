@@ -340,6 +340,7 @@ def test_a_table_beside_a_manifest_names_its_labels(tmp_path, text):
     [
         ("5,ball\n9,brick", "no header row"),
         ("value,name\n5.000,ball", "line 2: expected an integer"),
+        ("value,name\n# ours\n#REF!,ball", "line 3: expected an integer"),
         ("value,name\n5,ball\n5,brick", "line 3: label 5 is already 'ball'"),
     ],
 )

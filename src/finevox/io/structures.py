@@ -42,6 +42,10 @@ class Structure:
         return tuple(map(int, match[1].split(","))) if match else ()
 
 
+# The parts of each structure, by its name.
+Groups = dict[str, list[Structure]]
+
+
 def describe_values(target: Target) -> str:
     """DICOM numbers structures from 1, so their label values travel in their description."""
     return f"Label values {','.join(map(str, target.values))}"
@@ -80,7 +84,9 @@ def flatten(
         ]
         values = [_own_value(target, stated) for target in stated]
         if all(each.stated_values for each in structures):
-            return _painted(groups, stated, values, grid, source)
+            return _volume(
+                _painted(groups, stated, values, grid), groups, stated, values, grid, source
+            )
         if len(set(values)) < len(values):
             values = list(range(1, len(groups) + 1))
     return _nested(
@@ -97,9 +103,7 @@ def matching_names(choice: str, names: Sequence[str]) -> tuple[str, list[str]]:
     return called.strip(), [n for n in names if any(fnmatchcase(name_key(n), key) for key in keys)]
 
 
-def _chosen(
-    structures: Sequence[Structure], source: Source, options: ReadOptions
-) -> dict[str, list[Structure]]:
+def _chosen(structures: Sequence[Structure], source: Source, options: ReadOptions) -> Groups:
     groups, names = {}, [structure.name for structure in structures]
     for choice in options.structures:
         called, matching = matching_names(choice, names)
@@ -116,22 +120,24 @@ def _own_value(target: Target, targets: Sequence[Target]) -> int:
     return min(set(target.values).difference(*inner) or target.values)
 
 
-def _painted(
-    groups: dict[str, list[Structure]],
-    targets: list[Target],
-    values: list[int],
-    grid: Grid,
-    source: Source,
-) -> Volume:
-    labels = np.zeros(grid.shape, label_dtype(min(values, default=0), max(values, default=0)), "F")
-    for target, value in sorted(zip(targets, values, strict=True), key=lambda p: -len(p[0].values)):
+def _blank(grid: Grid, values: list[int]) -> Array:
+    return np.zeros(grid.shape, label_dtype(min(values, default=0), max(values, default=0)), "F")
+
+
+def _painted(groups: Groups, targets: list[Target], values: list[int], grid: Grid) -> Array:
+    labels = _blank(grid, values)
+    for target, value in _outermost_first(targets, values):
         for part in groups[target.name]:
             np.copyto(labels, value, where=part.inside(), casting="unsafe")
-    return _volume(labels, groups, targets, values, grid, source)
+    return labels
+
+
+def _outermost_first(targets: list[Target], values: list[int]) -> list[tuple[Target, int]]:
+    return sorted(zip(targets, values, strict=True), key=lambda row: -len(row[0].values))
 
 
 def _nested(
-    groups: dict[str, list[Structure]],
+    groups: Groups,
     values: list[int],
     grid: Grid,
     source: Source,
@@ -149,7 +155,7 @@ def _nested(
     order = list(found) if later_wins else sorted(found, key=lambda value: -found[value][2])
     names = dict(zip(values, groups, strict=True))
     members = {value: {value} for value in values}
-    labels = np.zeros(grid.shape, label_dtype(min(values, default=0), max(values, default=0)), "F")
+    labels = _blank(grid, values)
     for value in order:
         box, inside, size = found[value]
         under = labels[box][inside]
@@ -175,13 +181,13 @@ def _nested(
 
 def _volume(
     labels: Array,
-    groups: dict[str, list[Structure]],
+    groups: Groups,
     targets: list[Target],
     values: list[int],
     grid: Grid,
     source: Source,
 ) -> Volume:
-    rows = sorted(zip(targets, values, strict=True), key=lambda row: -len(row[0].values))
+    rows = _outermost_first(targets, values)
     colours = {value: groups[t.name][0].colour for t, value in rows if groups[t.name]}
     return Volume(
         labels,

@@ -98,6 +98,11 @@ class Instance:
             return int.from_bytes(element.value, "little" if element.is_little_endian else "big")
         return self.header.get(keyword)
 
+    def uids_in(self, keyword: str) -> set[str]:
+        """All UIDs in a sequence, at any depth."""
+        items = self.header.get(keyword) or ()
+        return {str(each.value) for item in items for each in item.iterall() if each.VR == "UI"}
+
     @cached_property
     def shape(self) -> tuple[int, int, int]:
         """Frames, rows and columns."""

@@ -36,7 +36,9 @@ def read(instance: Instance, reference: Volume, options: ReadOptions) -> Volume:
             for points in own
         )
         used = {index for index in placed if index is not None}
-        stack.require_source_of(instance, _referenced_uids(instance.header), used, reference.name)
+        uids = instance.uids_in("ReferencedFrameOfReferenceSequence")
+        uids |= instance.uids_in("StructureSetROISequence")
+        stack.require_source_of(instance, uids, used, reference.name)
 
         def inside(name: str, number: int) -> Array:
             polygons = defaultdict(list)
@@ -177,15 +179,6 @@ def _axes(outlines: list[Array]) -> Array | None:
         return None
     centred = np.vstack([points - points.mean(axis=0) for points in outlines[:50]])
     return np.linalg.eigh(centred.T @ centred)[1][:, ::-1]
-
-
-def _referenced_uids(header: Dataset) -> set[str]:
-    """Those of the frames of reference, series and images."""
-    sequence = header.get("ReferencedFrameOfReferenceSequence") or ()
-    uids = {str(each.value) for item in sequence for each in item.iterall() if each.VR == "UI"}
-    return uids | {
-        item.get("ReferencedFrameOfReferenceUID") or "" for item in header.StructureSetROISequence
-    }
 
 
 def _contour(points: Array, image: Dataset) -> Dataset:

@@ -29,9 +29,7 @@ def read(instance: Instance, reference: Volume | None, options: ReadOptions) -> 
     stack = Stack.behind(reference, axes) if reference else _own_stack(frames, path)
     places = [_place(frame, stack, path, reference) for frame in frames]
     if reference:
-        sequence = header.get("ReferencedSeriesSequence") or ()
-        uids = {str(each.value) for item in sequence for each in item.iterall() if each.VR == "UI"}
-        uids.add(instance.text("FrameOfReferenceUID"))
+        uids = instance.uids_in("ReferencedSeriesSequence") | {instance.text("FrameOfReferenceUID")}
         stack.require_source_of(instance, uids, {index for index, *_ in places}, reference.name)
     pixels = cache(instance.read_pixels)
 
