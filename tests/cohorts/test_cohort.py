@@ -180,7 +180,15 @@ def test_local_workers_take_relative_paths(model, dataset, tmp_path, monkeypatch
 
 
 def test_folders_that_repeat_their_files_names_lend_their_own(model, tmp_path):
-    for name in ("p1/arterial", "p1/venous", "p2/arterial", "p2/venous"):
+    for name in (
+        "p1/arterial",
+        "p1/venous",
+        "p2/arterial",
+        "p2/venous",
+        "p3/ct",
+        "more/x",
+        "more/y",
+    ):
         finevox.write(blobs(0)[0], tmp_path / "scans" / f"{name}.nii")
-    expected = ["p1_arterial", "p1_venous", "p2_arterial", "p2_venous"]
+    expected = ["p1_arterial", "p1_venous", "p2_arterial", "p2_venous", "p3", "x", "y"]
     assert redone(tmp_path / "scans", model, tmp_path / "out") == expected

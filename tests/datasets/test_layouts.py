@@ -367,3 +367,19 @@ def test_a_folder_for_each_case(tmp_path, scans, label, channels):
     assert dataset[1].read_image().channels == len(scans)
     np.testing.assert_array_equal(label_of(dataset[1]), ball)
     assert not finevox.inspect(tmp_path)["problems"][1:]
+
+
+@pytest.mark.parametrize(
+    "files",
+    [
+        "p/liver p/tumour_mask",
+        "p/ct p/seg p/prediction",
+        "p/t1 p/brain_mask",
+        "p/ct p/seg another",
+    ],
+)
+def test_a_stray_mask_never_passes_for_a_channel_or_a_cases_labels(tmp_path, files):
+    for name in files.split():
+        finevox.write(MASK, tmp_path / f"{name}.nii")
+    with pytest.raises(InputError, match="is no dataset"):
+        finevox.open_dataset(tmp_path)

@@ -86,6 +86,13 @@ def test_a_cut_file_is_refused_by_name(tmp_path, ending, kept):
         finevox.read(path)
 
 
+def test_a_wrong_checksum_in_a_metaimage_is_noticed(tmp_path):
+    finevox.write(blobs(0)[0], path := tmp_path / "x.mha")
+    path.write_bytes(path.read_bytes()[:-4] + bytes(4))
+    with pytest.raises(InputError, match="incomplete"):
+        finevox.read(path)
+
+
 def test_a_flipped_bit_in_gzip_is_noticed(tmp_path):
     content = bytearray(gzip.compress(nib.Nifti1Image(VOXELS, np.eye(4), dtype="i2").to_bytes(), 0))
     content[-50] ^= 1

@@ -65,7 +65,17 @@ def test_a_small_structure_without_contrast_is_not_worn_away(settings, modality)
     mask = Volume(np.pad(np.ones((6, 6, 20), np.uint8), ((17, 17), (17, 17), (10, 10))), FINE)
     scan = Volume(image, FINE, modality=modality)
     assert dice(finevox.refine(scan, mask, settings=settings), mask) > 0.98
-    assert dice(finevox.refine(scan, mask, settings=settings | {"k2": 0}), mask) < 0.8
+    assert dice(finevox.refine(scan, mask, settings={"k1": 3} | settings | {"k2": 0}), mask) < 0.8
+
+
+def test_noise_makes_no_specks_or_holes():
+    ball = np.linalg.norm(np.indices((48, 48, 32)).T - (24, 24, 16), axis=3).T < 12
+    image = 40 * ball + np.random.default_rng(0).normal(0, 20, ball.shape)
+    mask = Volume(np.roll(ball, 1, axis=0), FINE)
+    refined = finevox.refine(Volume(image, FINE, modality="CT"), mask)
+    assert dice(refined, Volume(ball, FINE)) > dice(mask, Volume(ball, FINE)) + 0.01
+    pieces = [ndimage.label(refined.array == side, np.ones((3, 3, 3)))[1] for side in (0, 1)]
+    assert pieces == [1, 1]
 
 
 def test_an_empty_output_stays_empty():

@@ -51,8 +51,8 @@ def open_dataset(
         return dataset
     raise InputError(
         f"{path}: is no dataset. Expected a CSV manifest, or a folder with a dataset.json, with "
-        "images and labels folders, with a scan and its mask in a folder for each case, or with "
-        "BraTS, 3D-IRCADb or CHAOS cases."
+        "images and labels folders, with just an image and a mask, so named, in a folder for "
+        "each case, or with BraTS, 3D-IRCADb or CHAOS cases."
     )
 
 

@@ -93,16 +93,17 @@ class _Finder:
             if child.is_folder and channel_key(child.path.name) not in LABEL_KEYS:
                 below = list(self.entries(child, depth - 1))
                 # A scan alone in its folder, as `case/ct.nii.gz` is, takes the folder's name.
-                is_alone = len(below) == 1 and split_channel(below[0][0])[1] not in self.index_of
+                is_alone = len(below) == 1 and not self._is_channel(below[0][0])
                 parts[child.path.name] = (
                     [(below[0][0], case_name(child.path))] if is_alone else below
                 )
         # Where folders repeat the same names, as `arterial` and `venous`, each adds its own.
-        uses = Counter(name for part in parts.values() for name in {name for _, name in part})
-        is_repeated = max(uses.values(), default=0) > 1
+        whole = [e for part in parts.values() for e in part if not self._is_channel(e[0])]
+        repeated = {name for name, uses in Counter(name for _, name in whole).items() if uses > 1}
         for folder, part in parts.items():
-            found += [(path, f"{folder}_{name}" if is_repeated else name) for path, name in part]
-        are_channels = any(split_channel(path)[1] in self.index_of for path, _ in found)
+            lends = len(part) > 1 and any(name in repeated for _, name in part)
+            found += [(path, f"{folder}_{name}" if lends else name) for path, name in part]
+        are_channels = any(self._is_channel(path) for path, _ in found)
         if (
             len(found) > 1
             and not files
@@ -140,6 +141,9 @@ class _Finder:
             )
             cases.append(Case(name, images, channel_names=names, options=self.options))
         return cases
+
+    def _is_channel(self, path: Path) -> bool:
+        return split_channel(path)[1] in self.index_of
 
     def _order_in(self, folder: Path) -> tuple[str, ...]:
         """The order of channels that have only numbers: their dataset's, else the model's."""

@@ -41,6 +41,20 @@ def piece_sizes(classes: Array, coding: Coding) -> list[Array]:
     return [Pieces.of(coding.inside(classes, index)).voxels for index in range(len(coding.targets))]
 
 
+def spread_to(classes: Array, voxels: Array, new: Array) -> None:
+    """Give `voxels` (3, N) their `new` classes in place, as far as each class can grow to them.
+
+    A change that no chain of faces joins to its class would be a speck, and is left out.
+    """
+    last, waiting = np.array(classes.shape)[:, None] - 1, classes[*voxels] != new
+    steps = np.vstack([np.eye(3, dtype=int), -np.eye(3, dtype=int)])[..., None]
+    while waiting.any():
+        voxels, new = voxels[:, waiting], new[waiting]
+        touches = np.any([classes[*(voxels + step).clip(0, last)] == new for step in steps], axis=0)
+        classes[*voxels[:, touches]] = new[touches]
+        waiting = ~touches & touches.any()
+
+
 def clean_up(
     classes: Array, rules: Mapping[str, CleanUp], coding: Coding, voxel_mm3: float
 ) -> None:

@@ -12,6 +12,7 @@ from torch import Tensor
 from finevox.crf import Contenders, DenseCRF, refine_undecided, tiles
 from finevox.geometry import Array, Box, Reorientation
 from finevox.inference.info import CRFSettings
+from finevox.inference.pieces import spread_to
 from finevox.preprocess.coding import Coding
 from finevox.preprocess.frame import Frame
 from finevox.preprocess.intensity import grey_image
@@ -54,8 +55,12 @@ class Prediction:
         result = np.zeros(self.scan.grid.shape, np.uint8)
         inside = torch.from_numpy(result)[self.frame.box].copy_(self._classes)
         if refined := self._refined(crf):
-            voxels, probabilities = refined
-            inside[*voxels] = self.coding.decide(probabilities).cpu()
+            voxels, new = refined[0], self.coding.decide(refined[1]).cpu()
+            # A negative weight leaves nothing that smooths.
+            if crf and crf.k2 < 0:
+                spread_to(inside.numpy(), voxels.numpy(), new.numpy())
+            else:
+                inside[*voxels] = new
         return result
 
     def channels(self, crf: CRFSettings | None = None) -> Iterator[Array]:

@@ -32,6 +32,12 @@ def split_channel(path: PurePath) -> tuple[str, str]:
     return "".join(case), channel_key(channel)
 
 
+def is_scan_key(key: str) -> bool:
+    """Whether the end of a file's name says that it is a scan, or a channel of one."""
+    is_number = len(key) == 4 and key.isdecimal()
+    return is_number or key in MR_KEYS or key in ("ct", "pet", "image", "imaging")
+
+
 def modality_of(channel_names: Sequence[str]) -> str | None:
     keys = {channel_key(name) for name in channel_names}
     return "CT" if keys == {"ct"} else "MR" if keys and keys <= MR_KEYS else None

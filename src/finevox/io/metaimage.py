@@ -117,7 +117,9 @@ def _read_array(file: IO[bytes], header: dict[str, str], shape: tuple[int, ...])
     if skipped := int(header.get("headersize", 0)):
         file.seek(*((-size, 2) if skipped < 0 else (skipped, 0)))
     if "compresseddata" in flags:
-        return read_voxels(_Inflating(file), shape, dtype)
+        array = read_voxels(stream := _Inflating(file), shape, dtype)
+        stream.readinto(memoryview(bytearray(1)))  # Reaching the end checks the checksum.
+        return array
     return read_voxels(file, shape, dtype)
 
 

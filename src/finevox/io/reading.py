@@ -9,7 +9,7 @@ from finevox.errors import InputError
 from finevox.files import PathLike, as_path
 from finevox.geometry import Array
 from finevox.io import names
-from finevox.io.channels import LABEL_KEYS, MR_KEYS, modality_of, split_channel, stack_channels
+from finevox.io.channels import LABEL_KEYS, is_scan_key, modality_of, split_channel, stack_channels
 from finevox.io.names import IRCAD_MASKS, IRCAD_SCAN, LABEL_MODALITIES
 from finevox.io.options import ReadOptions
 from finevox.io.probing import holds_dicom, label_map_in
@@ -120,12 +120,8 @@ class Reader:
         channels = {
             key: file for file, key in zip(files, keys, strict=True) if key not in LABEL_KEYS
         }
-        are_channels = len({split_channel(file.path)[0] for file in files}) == 1 and all(
-            key in MR_KEYS
-            or key in ("ct", "image", "imaging")
-            or (len(key) == 4 and key.isdecimal())
-            for key in channels
-        )
+        is_one_case = len({split_channel(file.path)[0] for file in files}) == 1
+        are_channels = is_one_case and all(map(is_scan_key, channels))
         if self.is_mask and (label_map := label_map_in(folder, files)):
             return self._node(label_map)
         if are_channels and channels and not self.is_mask:

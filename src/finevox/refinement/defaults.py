@@ -25,12 +25,11 @@ def default_settings(prediction: Prediction, given: Mapping[str, float]) -> CRFS
         if min(voxels, default=0) * scan.grid.voxel_mm3 > 1000 * _LARGE_ML:
             return validated(CRFSettings, STRONG.model_dump() | dict(given))
     # Even at its border a mask has a lead of over one logit, which a message must first undo.
-    usual = STRONG.model_dump() | {"theta_beta": 5, "k1": 2 if prediction.decided is None else 3}
-    chosen = validated(CRFSettings, usual | dict(given))
-    if given.get("k2", -1) >= 0:
-        return chosen
-    gentle = CRFSettings.by_contrast(chosen.theta_alpha_mm, chosen.theta_beta, chosen.k1)
-    return validated(CRFSettings, gentle.model_dump() | dict(given))
+    is_mask, usual = prediction.decided is not None, STRONG.model_dump() | {"theta_beta": 5}
+    if "k2" in given:
+        return validated(CRFSettings, usual | {"k1": 2.5 if is_mask else 1} | dict(given))
+    chosen = validated(CRFSettings, usual | {"k1": 3 if is_mask else 2} | dict(given))
+    return CRFSettings.by_contrast(chosen.theta_alpha_mm, chosen.theta_beta, chosen.k1)
 
 
 def grey_rule(scan: Volume) -> Normalisation:

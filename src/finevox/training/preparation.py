@@ -164,7 +164,8 @@ def _examine(
     if 2 * len(found.sparse_cases) > len(found.facts):
         raise InputError(
             f"{dataset.root}: only lone slices have labels in {listed(found.sparse_cases, 3)}, and "
-            "those between would be learnt as background. Give --sparse, or an --ignore-label."
+            "those between would be learnt as background. Give --sparse or, if they are "
+            "background, --ignore-label with a value that no voxel has."
         )
     # A rare label must survive resampling too, so the planner needs some cases that have it.
     for value in found.label_values:
