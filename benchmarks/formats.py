@@ -1,7 +1,8 @@
 """Reading and writing a 512 x 512 x 119 CT beside SimpleITK, and refusing a huge header."""
 
 import shutil
-from contextlib import suppress
+import zipfile
+from functools import partial
 from io import BytesIO
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -69,11 +70,19 @@ def main() -> None:
         header.set_data_shape((30000, 30000, 30000))
         (folder / "huge.nii").write_bytes(header.binaryblock + bytes(300))
 
-        def refuse() -> None:
-            with suppress(finevox.InputError):
-                finevox.read(folder / "huge.nii")
+        with zipfile.ZipFile(folder / "huge.zip", "w", zipfile.ZIP_DEFLATED) as archive:
+            archive.writestr("slice.dcm", bytes(1000))
+            archive.filelist[0].file_size = 1 << 40
 
-        print(f"refuse a huge header: {1000 * best_times(refuse)[0]:.1f} ms")
+        def refuse(name: str) -> None:
+            try:
+                finevox.read(folder / name)
+            except finevox.InputError as error:
+                if "limit" not in str(error):
+                    raise
+
+        for name in ("huge.nii", "huge.zip"):
+            print(f"refuse {name}: {1000 * best_times(partial(refuse, name))[0]:.1f} ms")
 
 
 if __name__ == "__main__":

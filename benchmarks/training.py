@@ -1,11 +1,21 @@
 """`finevox train` with default settings: the whole command's time and memory, and its scores."""
 
+import json
+from pathlib import Path
 from statistics import fmean
 
 import finevox
 from measuring import LIVER_TARGETS, command, parser
 
 BUDGETS = {"hippocampus": "60s", "liver": "10m", "brain": "10m", "abdomen": "10m"}
+
+
+def swapped_voxels(run: Path) -> int:
+    """Those of a left organ that were taken for its right twin, and the other way round."""
+    confusion = json.loads((run / "validation.json").read_text())["confusion"]
+    place = {name: index for index, name in enumerate(confusion["names"])}
+    twins = [(place[n], place[n.replace("left", "right")]) for n in place if "left" in n]
+    return sum(confusion["voxels"][a][b] + confusion["voxels"][b][a] for a, b in twins)
 
 
 def main() -> None:
@@ -24,6 +34,8 @@ def main() -> None:
         print(f"{name}: {seconds:.1f} s, {memory_gb:.2f} GB, {info.provenance.steps} steps")
         print(f"  plan: {info.plan}")
         print(f"  refinement: {info.refinement}")
+        if name == "abdomen":
+            print(f"  left and right swapped: {swapped_voxels(run)} voxels")
         for stage, summary in (
             ("network", info.provenance.unrefined),
             ("final", info.provenance.validation),

@@ -89,7 +89,8 @@ def test_many_classes_are_never_held_at_full_size(model, tmp_path):
     labels = np.zeros(shape, np.uint8)
     labels[20:250, 80:100, 70:90] = np.arange(1, classes).repeat(10)[:, None, None]
     scan = finevox.Volume(
-        np.where(labels, 40 + 50 * (labels % 4), -100).astype(np.int16), np.diag([0.5, 0.5, 0.5, 1])
+        np.where(labels, 40.0 + 50 * (labels % 4), -100).astype(np.int16),
+        np.diag([0.5, 0.5, 0.5, 1]),
     )
     finevox.write(scan, tmp_path / "ct.nii")
     tracemalloc.start()

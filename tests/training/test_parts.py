@@ -11,6 +11,7 @@ from finevox.preprocess.coding import IGNORED, Coding
 from finevox.preprocess.plan import Normalisation
 from finevox.training.appearance import with_less_contrast, with_thick_slices
 from finevox.training.cache import Cache, write_cache
+from finevox.training.fine_tuning import adapted_recipe
 from finevox.training.losses import Objective
 from finevox.training.optimisers import orthogonalised
 from finevox.training.recipe import Augmentation, Loss, Recipe
@@ -168,3 +169,12 @@ def test_thick_slices_blur_one_axis_and_keep_the_mean(model):
     smoothness = sorted(float(thick.diff(dim=axis).std() / thick.std()) for axis in range(3))
     assert smoothness[0] < 0.7 * smoothness[1]
     assert float(thick.mean()) == pytest.approx(5, abs=0.05)
+
+
+def test_only_known_targets_are_fine_tuned_gently(model):
+    other = model.info.model_copy(update={"targets": model.info.targets[::-1]})
+    rates = [
+        adapted_recipe(finevox.Recipe(), model.info, each).optimiser.learning_rate
+        for each in (model.info, other)
+    ]
+    assert rates == pytest.approx([0.3 * 0.012, 0.9 * 0.012])

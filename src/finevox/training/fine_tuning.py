@@ -42,8 +42,14 @@ def inherited_plan(
     )
 
 
-def gentler(recipe: Recipe) -> Recipe:
+# At the gentle rate, a short run never learns small new structures.
+_NEW_TARGETS_FACTOR = 3
+
+
+def adapted_recipe(recipe: Recipe, start_from: ModelInfo, info: ModelInfo) -> Recipe:
     rate = recipe.optimiser.learning_rate * recipe.optimiser.fine_tuning
+    if _outputs(start_from) != _outputs(info):
+        rate *= _NEW_TARGETS_FACTOR
     optimiser = recipe.optimiser.model_copy(update={"learning_rate": rate})
     return recipe.model_copy(update={"optimiser": optimiser, "coarse_start": 0})
 

@@ -23,7 +23,8 @@ class Optimiser(Record):
         warmup: The share of the run over which the rate rises from 0.
         decay: The share of the run over which it then falls to 0, at the end.
         freeze_norms: The last share of the run, in which batch norms act as in prediction.
-        fine_tuning: The factor on the rate when training starts from a model.
+        fine_tuning: The factor on the rate when training starts from a model; tripled for
+            new targets.
     """
 
     method: Literal["muon", "adamw", "sgd"] = "muon"

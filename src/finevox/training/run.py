@@ -14,11 +14,11 @@ from finevox.errors import TrainingError
 from finevox.inference.model import Model
 from finevox.preprocess.coding import Coding
 from finevox.progress import OnProgress, Progress
-from finevox.training import fine_tuning
 from finevox.training.budget import Budget
 from finevox.training.cache import Cache
 from finevox.training.clock import Clock, too_little_time
 from finevox.training.conclusion import conclude, interrupted_model
+from finevox.training.fine_tuning import adapted_recipe
 from finevox.training.initial import initial_member
 from finevox.training.interrupts import deferred_interrupts
 from finevox.training.journal import Journal
@@ -86,7 +86,7 @@ class Run:
         request, info, names = self.setup.request, self.setup.info, self.setup.split.folds[fold]
         recipe = request.recipe
         if self.start_from:
-            recipe = fine_tuning.gentler(recipe)
+            recipe = adapted_recipe(recipe, self.start_from.info, info)
         cached = dict(zip(self.setup.cached, cache.cases, strict=True))
         training = [cached[name] for name in names.train]
         voxels = np.sum([case.class_voxels for case in training], axis=0)
