@@ -1,5 +1,6 @@
 """What users of other toolkits stumble over, where no other test shows it."""
 
+import gc
 import multiprocessing
 import shutil
 import subprocess
@@ -168,3 +169,18 @@ def test_labels_on_lone_slices_are_not_taken_for_whole_ones(tmp_path):
     with pytest.raises(finevox.InputError, match="learnt as background"):
         finevox.train(data, tmp_path / "run", steps=1, recipe=TINY)
     assert finevox.train(data, tmp_path / "run", steps=1, recipe=TINY, sparse=True)
+
+
+def test_no_tensor_waits_for_the_garbage_collector(model):
+    """The command collects rarely, so a cycle would hold a case's memory through many more."""
+    scan = blobs(0, (60, 60, 40))[0]
+    model.segment(scan)
+    gc.collect()
+    gc.set_debug(gc.DEBUG_SAVEALL)
+    try:
+        finevox.refine(scan, model.probabilities(scan))
+        gc.collect()
+        assert not [each.shape for each in gc.garbage if type(each) is torch.Tensor]
+    finally:
+        gc.set_debug(0)
+        gc.garbage.clear()

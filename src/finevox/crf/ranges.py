@@ -101,16 +101,22 @@ def value_range(channel: Tensor, values: Tensor, sigma: float) -> tuple[float, f
 def interpolate(table: Tensor, first: Tensor, ramps: Sequence[tuple[int, Tensor]]) -> Tensor:
     """Read (channels, nodes) at `first`, and linearly one stride on for each ramp."""
 
-    def blend(index: Tensor, part: slice, offset: int, depth: int) -> Tensor:
-        if depth == len(ramps):
-            return table[:, offset:].gather(1, index)
-        stride, share = ramps[depth]
-        below, above = (blend(index, part, offset + step, depth + 1) for step in (0, stride))
-        return torch.lerp(below, above, share[part])
-
     # Chunks stay in the cache, but each one's backward pass would fill a whole table.
     chunk = len(first) if table.requires_grad else _VOXELS_PER_CHUNK[table.device.type]
     parts = [slice(start, start + chunk) for start in range(0, len(first), chunk)]
-    return torch.cat(
-        [blend(first[part].long().expand(len(table), -1), part, 0, 0) for part in parts], dim=1
-    )
+    blended = []
+    for part in parts:
+        shares = [(stride, share[part]) for stride, share in ramps]
+        blended.append(_blend(table, first[part].long().expand(len(table), -1), shares, 0))
+    return torch.cat(blended, dim=1)
+
+
+def _blend(
+    table: Tensor, index: Tensor, ramps: Sequence[tuple[int, Tensor]], offset: int
+) -> Tensor:
+    # As a closure this would refer to itself, and hold each table until the collector ran.
+    if not ramps:
+        return table[:, offset:].gather(1, index)
+    (stride, share), *rest = ramps
+    below, above = (_blend(table, index, rest, offset + step) for step in (0, stride))
+    return torch.lerp(below, above, share)
