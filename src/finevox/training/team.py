@@ -1,6 +1,7 @@
 """The processes that train one model together under `torchrun`. Alone, a team does nothing."""
 
 import atexit
+import gc
 import os
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -40,7 +41,7 @@ class Team:
         if not distributed.is_initialized():
             backend = "cpu:gloo,cuda:nccl" if chosen.type == "cuda" else "gloo"
             distributed.init_process_group(backend, timeout=_PATIENCE)
-            atexit.register(distributed.destroy_process_group)
+            atexit.register(_leave)
         return cls(chosen, distributed.get_rank(), distributed.get_world_size())
 
     def __str__(self) -> str:
@@ -94,7 +95,7 @@ class Team:
             if self.size == 1:
                 raise
             # An orderly shutdown would wait for ranks that are waiting for this one.
-            atexit.unregister(distributed.destroy_process_group)
+            atexit.unregister(_leave)
             is_gloos = isinstance(error, RuntimeError) and "gloo" in str(error)
             if is_gloos or isinstance(error, distributed.DistError):
                 raise TrainingError(
@@ -124,6 +125,12 @@ class Team:
         content = content if self.leads else content.new_empty(int(length))
         distributed.broadcast(content, 0)
         return content.numpy().tobytes().decode()
+
+
+def _leave() -> None:
+    # An uncollected DDP wrapper would keep the group's threads alive while Python shuts down.
+    gc.collect()
+    distributed.destroy_process_group()
 
 
 class _Total(torch.autograd.Function):
