@@ -1,12 +1,13 @@
 """Files that finevox 0.1.0 saved. They must never be made again."""
 
 import shutil
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
 
 import finevox
-from samples import blobs
+from samples import NAMES, blobs
 
 HERE = Path(__file__).parent
 
@@ -18,9 +19,18 @@ def test_a_model_still_segments(arch):
     assert finevox.evaluate(model.segment(scan), truth).mean() > 0.9
 
 
+def write_its_dataset(root):
+    """Uncompressed, as the run knows its files by their bytes and deflaters differ."""
+    for seed in range(5):
+        scan, mask = blobs(seed, (16, 16, 16))
+        finevox.write(scan, root / f"images/case_{seed}.nii")
+        finevox.write(replace(mask, label_names=NAMES), root / f"labels/case_{seed}.nii")
+
+
 def test_an_interrupted_run_resumes_and_then_counts_as_finished(tmp_path, caplog):
     caplog.set_level("INFO", "finevox")
     here = shutil.copytree(HERE / "interrupted", tmp_path / "here")
+    write_its_dataset(here / "data")
     assert finevox.load_model(here / "run").info.provenance.interrupted
     for message in ("Resuming after 41 steps", "already finished"):
         model = finevox.train(here / "data", here / "run", steps=120, recipe=here / "recipe.toml")
