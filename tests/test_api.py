@@ -38,6 +38,12 @@ def test_a_mistyped_name_is_never_a_mean_of_nothing():
         finevox.load_model("liver", backend="onnx")
 
 
+def test_a_mask_may_have_negative_labels(tmp_path):
+    labels = np.pad(np.full((4, 4, 4), -7, np.int16), 2)
+    finevox.write(finevox.Volume(labels, np.eye(4)), tmp_path / "mask.nii")
+    assert finevox.inspect(tmp_path / "mask.nii")["structures"]["-7"]["voxels"] == 64
+
+
 def test_a_tilde_is_the_home_folder(model, tmp_path, monkeypatch):
     monkeypatch.setenv("HOME", str(home := tmp_path / "home"))
     monkeypatch.chdir(tmp_path)

@@ -115,11 +115,11 @@ class Volume:
 
     @property
     def looks_like_mask(self) -> bool:
-        """Whether it names structures, or has only a few values and none below 0."""
+        """Whether it names structures, or has only a few values."""
         if self.channels > 1 or self.array.dtype.kind == "f" or self.modality:
             return False
         values = [] if self.targets else label_values(self.array[::2, ::2, ::2])
-        return len(values) <= _MAX_UNNAMED_LABELS and min(values, default=0) >= 0
+        return len(values) <= _MAX_UNNAMED_LABELS
 
     def volumes_ml(self) -> dict[str, float]:
         """For a mask, the millilitres of each of its structures."""

@@ -40,7 +40,9 @@ def thumbnail(scene: Scene) -> bytes:
 
 def preview(volume: Volume) -> bytes:
     """A PNG of a scan, or of a mask."""
-    scene = Scene.of(None, volume.as_mask()) if volume.looks_like_mask else Scene.of_scan(volume)
+    # A phantom has few values too, but its air is negative.
+    is_mask = volume.looks_like_mask and volume.array.min() >= 0
+    scene = Scene.of(None, volume.as_mask()) if is_mask else Scene.of_scan(volume)
     return figure(scene, 280)
 
 
